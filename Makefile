@@ -44,5 +44,6 @@ requirements:
 	touch $@
 
 .venv/.references: .venv/.dev
-	$(BIN)/python -m pip install -q -c requirements.txt torch==2.13.0 transformers==5.27.1 accelerate==1.16.0
+	$(BIN)/python -m pip install -q -c requirements.txt torch==2.13.0 transformers==5.27.1 accelerate==1.16.0 \
+		sentence-transformers==6.3.0
 	touch $@

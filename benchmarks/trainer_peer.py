@@ -24,7 +24,7 @@ def pretrain(run: str, exported: str, out: str) -> dict[str, float]:
     from bert_jax.data.labelled import Columns
     from bert_jax.data.prepare import prepare_corpus
     from bert_jax.data.pretraining import PretrainingData
-    from bert_jax.runs.plans import plan_pretraining
+    from bert_jax.runs.pretrain_plan import plan_pretraining
 
     config = json.loads(Path(run, "config.json").read_text())
     train = config["train"]

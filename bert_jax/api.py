@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from bert_jax.data.labelled import Columns
 from bert_jax.progress import showing
 from bert_jax.runs.execute import execute
-from bert_jax.runs.plans import plan_finetuning, plan_pretraining
+from bert_jax.runs.finetune_plan import plan_finetuning
+from bert_jax.runs.pretrain_plan import plan_pretraining
 
 if TYPE_CHECKING:
     from bert_jax.inference import Model

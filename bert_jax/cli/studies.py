@@ -92,8 +92,8 @@ def table(
     style: Annotated[str, Option("--format", help="text, markdown, latex, csv or json.")] = "text",
 ) -> None:
     """Print a results table."""
-    from bert_jax.studies.render import FORMATS
-    from bert_jax.studies.table import build_table
+    from bert_jax.results.render import FORMATS
+    from bert_jax.results.table import build_table
 
     if style not in FORMATS:
         raise unknown("format", style, FORMATS)

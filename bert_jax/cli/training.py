@@ -28,7 +28,7 @@ def prepare(
     from bert_jax.config.sections import TokenizerConfig
     from bert_jax.data.labelled import Columns
     from bert_jax.data.prepare import prepare_corpus
-    from bert_jax.runs.plans import corpus_request
+    from bert_jax.runs.pretrain_plan import corpus_request
 
     config = TokenizerConfig(
         tokenizer, vocab_size, tokenizer.lower() == "wordpiece" if lowercase is None else lowercase
@@ -51,7 +51,7 @@ def pretrain(
     """Pretrain one model. Run it again to resume."""
     from bert_jax.data.labelled import Columns
     from bert_jax.runs.execute import execute
-    from bert_jax.runs.plans import plan_pretraining
+    from bert_jax.runs.pretrain_plan import plan_pretraining
 
     layers, columns = [options.overrides(assignments, precision)], Columns(text=text, encoding=encoding)
     print_scores(
@@ -81,7 +81,7 @@ def finetune(
     """Train a model for a task. Run it again to resume."""
     from bert_jax.data.labelled import Columns
     from bert_jax.runs.execute import execute
-    from bert_jax.runs.plans import plan_finetuning
+    from bert_jax.runs.finetune_plan import plan_finetuning
 
     layers = [{"freeze": freeze}, options.overrides(assignments, precision)]
     sources = {"train": train, "dev": dev, "test": test}

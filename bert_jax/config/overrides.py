@@ -13,8 +13,17 @@ from bert_jax.errors import UserError, unknown
 Config = TypeVar("Config")
 Overrides = Mapping[str, Any]
 
-# These change how a run is watched or saved, never its result.
-_NOT_IN_IDENTITY = ("train.checkpoint_every", "train.log_every", "heldout.every")
+# These change how a run is watched, saved or fitted into memory, and its result by rounding at most.
+# A user's function counts by its source, among the run's inputs.
+_NOT_IN_IDENTITY = (
+    "train.checkpoint_every",
+    "train.log_every",
+    "heldout.every",
+    "train.accumulation",
+    "train.shard",
+    "train.remat",
+    "masking.function",
+)
 _DURATION = {"train.steps", "train.epochs"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -58,8 +67,13 @@ def override(config: Config, *layers: Overrides) -> Config:
 
 
 def identity_settings(config: Any) -> dict[str, Any]:
-    """The settings that can change a result."""
-    return {key: value for key, value in flatten(config).items() if key not in _NOT_IN_IDENTITY}
+    """The settings that can change a result. Defaults stay out, so that a new setting renames no run."""
+    defaults = flatten(type(config)())
+    return {
+        key: value
+        for key, value in flatten(config).items()
+        if key not in _NOT_IN_IDENTITY and value != defaults[key]
+    }
 
 
 def _unknown_key(key: str, keys: list[str]) -> UserError:

@@ -44,9 +44,16 @@ class CorpusDataConfig:
     max_length: int = 128
     max_tokens: int | None = None  # train on a fixed sample of this size
     heldout_fraction: float = 0.02
+    short_length: int | None = None  # of the examples in a first phase
+    short_share: float = 0.9  # of the steps, in that phase
+    weights: tuple[float, ...] | None = None  # each corpus's share of the tokens
 
     def __post_init__(self) -> None:
-        _at_least(self, "data.", SHORTEST_LENGTH, "max_length", "max_tokens")
+        _at_least(self, "data.", SHORTEST_LENGTH, "max_length", "max_tokens", "short_length")
+        _require(0 < self.short_share < 1, "data.short_share", "in (0, 1)", self.short_share)
+        shorter = f"below data.max_length={self.max_length}"
+        _require((self.short_length or 0) < self.max_length, "data.short_length", shorter, self.short_length)
+        _require(min(self.weights or [1]) > 0, "data.weights", "above 0", self.weights)
         _require(0 < self.heldout_fraction < 1, "data.heldout_fraction", "in (0, 1)", self.heldout_fraction)
 
     @property
@@ -64,6 +71,7 @@ class MaskingConfig:
     random: float = 0.1
     mode: Literal["dynamic", "static"] = "dynamic"
     copies: int = 10  # of static masks
+    function: str | None = None  # file.py:name of the user's own, which chooses the targets
 
     def __post_init__(self) -> None:
         _require(0 < self.rate <= 1, "masking.rate", "above 0 and at most 1 (0.15 is 15%)", self.rate)
@@ -91,6 +99,8 @@ class TrainConfig:
     accumulation: int | None = None  # micro-batches in a step; by default as many as suit the hardware
     packing: bool = True
     parallel: Literal["jit", "pmap"] = "jit"
+    shard: bool = False  # splits the weights and the optimiser's state over the devices
+    remat: bool = False  # recomputes each layer's activations for the backward pass
     checkpoint_every: int = 1000
     log_every: int = 10
 
@@ -99,6 +109,7 @@ class TrainConfig:
         _at_least(self, "train.", 0, "weight_decay", "clip_norm")
         _fractions(self, "train.", "warmup", "beta1", "beta2")
         _require(0 <= self.decay <= 1, "train.decay", "between 0 and 1", self.decay)
+        _require(not self.shard or self.parallel == "jit", "train.parallel", "jit for train.shard", "pmap")
         for name in ("epochs", "learning_rate", "eps"):
             value = getattr(self, name)
             _require(value is None or value > 0, f"train.{name}", "above 0", value)
@@ -119,6 +130,7 @@ class HeldoutConfig:
 class PretrainConfig:
     seed: int = 0
     precision: PrecisionChoice = "auto"
+    objective: Literal["mlm", "next-token"] = "mlm"
     nsp: bool = True
     model: EncoderSpec = field(default_factory=EncoderSpec)
     tokenizer: TokenizerConfig = TokenizerConfig()
@@ -134,6 +146,8 @@ class PretrainConfig:
                 f"The NSP loss needs pairs, and data.format={self.data.format} has none. "
                 "Set nsp=false, or data.format=segment-pair."
             )
+        if self.objective == "next-token" and (not self.model.causal or self.nsp):
+            raise UserError("objective=next-token needs model.causal=true and nsp=false.")
         if self.train.learning_rate is None or (self.train.steps or self.train.epochs) is None:
             raise UserError("Pretraining needs train.learning_rate, and train.steps or train.epochs.")
         check_length("data.max_length", self.data.max_length, self.model)

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock
@@ -19,6 +20,13 @@ from bert_jax.tokenization import Tokenizer
 
 _INDEX_VERSION = 2
 _WINDOW_STEPS = 16
+
+
+class Draw(NamedTuple):
+    """A step's examples before any token is read, so that each host can read only its share."""
+
+    lengths: np.ndarray
+    take: Callable[[np.ndarray], Examples]
 
 
 class PretrainingData:
@@ -47,12 +55,19 @@ class PretrainingData:
         self._window = functools.lru_cache(maxsize=1)(self._find_window)
 
     def examples(self, step: int, seed: int) -> Examples:
+        drawn = self.draw(step, seed)
+        return drawn.take(np.arange(len(drawn.lengths)))
+
+    def draw(self, step: int, seed: int) -> Draw:
         indices, epochs, steps = self._window(step // _WINDOW_STEPS, seed)
         mine = steps == step % _WINDOW_STEPS
         masking = self.config.masking
         copies = epochs[mine] % masking.copies if masking.mode == "static" else epochs[mine]
         keys = address(stream("mask", seed), indices[mine], copies)
-        return self.masker(self.format.examples(self.index[indices[mine]]), keys)
+        rows = self.index[indices[mine]]
+        return Draw(
+            self.format.lengths(rows), lambda some: self.masker(self.format.examples(rows[some]), keys[some])
+        )
 
     def _find_window(self, window: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A window of steps takes a fixed stretch of the shuffled examples and shares it out by tokens.

@@ -26,8 +26,8 @@ def evaluate(task_name: str, model: Model, source: str, columns: Columns) -> Sco
     features, counts = task.encode(records), InputCounts()
     counts.add(features, task.tokenizer)
     counts.report(task.max_length)
-    metrics, details = task.score(records, features, forward(model.module, bundle.params, features.examples))
-    return Scores({"examples": len(records)} | metrics, details)
+    scores = task.score(records, features, forward(model.module, bundle.params, features.examples))
+    return Scores({"examples": len(records)} | scores.metrics, scores.details)
 
 
 def _evaluate_mlm(model: Model, source: str, columns: Columns) -> dict[str, float]:

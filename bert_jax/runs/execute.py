@@ -5,8 +5,10 @@ from pathlib import Path
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.data.corpus import Corpus
 from bert_jax.data.pretraining import PretrainingData
+from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.folder import Result, RunFolder
-from bert_jax.runs.plans import FinetunePlan, PretrainPlan, refuse_inside
+from bert_jax.runs.plans import refuse_inside
+from bert_jax.runs.pretrain_plan import PretrainPlan
 from bert_jax.tokenization import Tokenizer
 
 

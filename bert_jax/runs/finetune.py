@@ -18,8 +18,8 @@ from bert_jax.models.bundle import Bundle
 from bert_jax.models.hardware import resolve_precision
 from bert_jax.models.model import Params, Transformer
 from bert_jax.runs.common import adapt, provenance, save_model
+from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.folder import Result, RunFolder
-from bert_jax.runs.plans import FinetunePlan
 from bert_jax.runs.selection import Judge
 from bert_jax.tasks.answering import LONGEST_ANSWER
 from bert_jax.tasks.base import Features, Records, Task, with_classes
@@ -135,6 +135,7 @@ def run(plan: FinetunePlan, folder: RunFolder, title: str) -> Result:
                 "headline": judge.headline,
                 "metrics": verdict.metrics | training,
                 "details": verdict.details,
+                "jackknife": verdict.jackknife,
                 "notes": [_how_scored(plan, judge.chooses, verdict.step / epoch_steps), *notes],
                 "data": {split: len(records) for split, records in splits.items()} | {"epochs": epochs},
                 "provenance": provenance(model, bundle, plan.inputs, progress),

@@ -1,149 +1,16 @@
-"""Checked descriptions of runs, each with an identity, made without training or importing JAX.
+"""What plans share. A plan is a checked description of a run, made without training or importing JAX.
 
 An identity hashes all that can change the result: settings, the inputs' contents, the parent's identity
 and `RESULTS_VERSION`. Paths and names stay out.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from bert_jax.config.overrides import Overrides, flatten, identity_settings, override
-from bert_jax.config.presets import PRESETS
-from bert_jax.config.sections import FinetuneConfig, PretrainConfig, TokenizerConfig
-from bert_jax.data.corpus import Corpus, is_corpus
-from bert_jax.data.labelled import Columns
-from bert_jax.data.labelled.choices import archive_part
-from bert_jax.data.labelled.typed_tables import HUB_PREFIX
-from bert_jax.data.prepare import CorpusRequest, corpus_identity
-from bert_jax.data.sources import find_files
-from bert_jax.errors import UserError, unknown
-from bert_jax.hub.locate import locate, locate_tokenizer, model_digest
-from bert_jax.storage import digest, file_digest
-from bert_jax.tokenization import KINDS, Tokenizer
+from bert_jax.errors import UserError
 
-# Raise it when the same settings would give other results, as the test of known losses shows.
+# Raise it when a default changes, or when the test of known losses shows other results.
 RESULTS_VERSION = 1
-
-_CONTINUED_RECIPE = {"nsp": False, "data.format": "doc-sentences", "train.learning_rate": 5e-5}
-_CORPUS_KEYS = ("tokenizer.kind", "tokenizer.vocab_size", "tokenizer.lowercase", "data.heldout_fraction")
-
-
-@dataclass(frozen=True)
-class PretrainPlan:
-    config: PretrainConfig
-    model: str  # a preset, or the model to continue from
-    corpus: CorpusRequest
-    inputs: dict[str, str]  # the identities of the corpus and of any model to continue from
-    untrained: bool = False  # only saves the initial weights, as a control
-
-    @property
-    def identity(self) -> str:
-        settings = identity_settings(self.config)
-        if self.untrained:
-            settings = {key: value for key, value in settings.items() if key.startswith(("model.", "seed"))}
-        return digest(["pretrain", RESULTS_VERSION, settings, self.inputs, self.untrained])
-
-
-@dataclass(frozen=True)
-class FinetunePlan:
-    config: FinetuneConfig
-    task: str
-    model: str
-    sources: dict[str, str]  # "train", and perhaps "dev" and "test"
-    columns: Columns
-    inputs: dict[str, str]  # the identities of the model and of each source as it is read
-
-    @property
-    def identity(self) -> str:
-        settings = identity_settings(self.config)
-        return digest(["finetune", RESULTS_VERSION, self.task.lower(), settings, self.inputs])
-
-
-def corpus_request(
-    paths: Sequence[str | Path], tokenizer: TokenizerConfig, heldout_fraction: float, columns: Columns
-) -> CorpusRequest:
-    kind: str | Tokenizer = tokenizer.kind.lower()
-    if kind not in KINDS:
-        if "/" not in tokenizer.kind and "-" not in tokenizer.kind and not Path(tokenizer.kind).exists():
-            raise unknown("tokenizer", tokenizer.kind, [*KINDS, "a model's name or folder"])
-        kind = Tokenizer.load(locate_tokenizer(tokenizer.kind))
-    sizes = tokenizer.vocab_size, tokenizer.lowercase, heldout_fraction
-    return CorpusRequest(tuple(map(str, paths)), kind, *sizes, columns.encoding, columns.text)
-
-
-def plan_pretraining(
-    corpus: Sequence[str | Path], model: str, layers: Sequence[Overrides], columns: Columns
-) -> PretrainPlan:
-    """`layers` of overrides apply in turn, on top of the preset or model."""
-    given = {key for layer in layers for key in flatten(layer)}
-    if "model.vocab_size" in given:
-        raise UserError("model.vocab_size follows the tokenizer. Set tokenizer.vocab_size.")
-    inputs = {}
-    if model in PRESETS:
-        base: dict[str, Any] = PRESETS[model]
-    else:
-        if "/" not in model and not Path(model).exists() and (error := _misspelt_preset(model)):
-            raise error
-        if fixed := sorted(key for key in given if key.startswith("tokenizer.")):
-            raise UserError(f"{fixed[0]} can't change: {model} comes with its tokenizer.")
-        inputs["model"] = model_digest(locate(model))
-        base = _continued(model)
-    config = override(PretrainConfig(), base, *layers)
-    request = corpus_request(corpus, config.tokenizer, config.data.heldout_fraction, columns)
-    tokenizer = request.tokenizer
-    if len(corpus) == 1 and is_corpus(corpus[0]):
-        # A model's tokenizer may be named: it is compared with the corpus's own.
-        settled = _CORPUS_KEYS[isinstance(tokenizer, Tokenizer) :]
-        if fixed := [key for key in settled if key in given]:
-            raise UserError(f"{fixed[0]} can't change: {corpus[0]} is already prepared. Name its raw text.")
-        tokenizer = Corpus.open(corpus[0]).tokenizer
-    if isinstance(tokenizer, Tokenizer):  # describes it, and keeps its path out of the identity
-        config = override(
-            config, {"tokenizer.kind": tokenizer.kind, "tokenizer.vocab_size": tokenizer.vocab_size}
-        )
-    return PretrainPlan(config, model, request, inputs | {"corpus": corpus_identity(request)})
-
-
-def _misspelt_preset(name: str) -> UserError | None:
-    """Hub names without an owner, like bert-base-uncased, are longer than any preset's."""
-    return unknown("preset", name, PRESETS) if name.count("-") < 2 and not name.startswith("distil") else None
-
-
-def _continued(model: str) -> dict[str, Any]:
-    from bert_jax.hub.load import load_model
-
-    spec = load_model(model).spec
-    length = {"data.max_length": min(128, spec.max_positions)}
-    return flatten(spec, "model.") | _CONTINUED_RECIPE | length | {"tokenizer.kind": str(locate(model))}
-
-
-def plan_finetuning(
-    task: str,
-    model: str,
-    sources: Mapping[str, str | Path | None],
-    layers: Sequence[Overrides],
-    columns: Columns,
-    model_identity: str | None = None,
-) -> FinetunePlan:
-    """A study gives `model_identity`, as it plans before the model exists."""
-    config = override(FinetuneConfig(), *layers)
-    named = {split: str(source) for split, source in sources.items() if source is not None}
-    train = named["train"]
-    if task.lower().startswith("glue/") and (Path(train).is_dir() or train.startswith(HUB_PREFIX)):
-        named.setdefault("dev", train.rpartition(":")[0] if train.count(":") > 1 else train)
-    inputs = {split: digest([source_identity(source), asdict(columns)]) for split, source in named.items()}
-    inputs["model"] = model_identity or model_digest(locate(model))
-    return FinetunePlan(config, task, model, named, columns, inputs)
-
-
-def source_identity(source: str) -> str:
-    if source.startswith(HUB_PREFIX):
-        return source
-    if archive := archive_part(source):
-        return digest([file_digest(archive[0]), archive[1]])
-    return digest([file_digest(path) for path in find_files([source])])
 
 
 def refuse_inside(sources: Iterable[str], out: Path) -> None:

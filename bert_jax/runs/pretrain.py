@@ -15,7 +15,7 @@ from bert_jax.models.hardware import resolve_precision
 from bert_jax.models.model import Params, Transformer, init_params
 from bert_jax.runs.common import adapt, provenance, save_model
 from bert_jax.runs.folder import Result, RunFolder
-from bert_jax.runs.plans import PretrainPlan
+from bert_jax.runs.pretrain_plan import PretrainPlan
 from bert_jax.tasks import pretraining
 from bert_jax.training.loop import Job, Progress, train
 from bert_jax.training.parallel import check_batch_size

@@ -5,12 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bert_jax.models.bundle import load_params, save_params
 from bert_jax.models.forward import forward
 from bert_jax.models.model import Params, Slots, Transformer
 from bert_jax.storage import atomic, read_json, write_json
-from bert_jax.tasks.base import Features, Records, Task
+from bert_jax.tasks.base import Features, Records, Scores, Task
 from bert_jax.training.trainables import forward_in_parts, frozen_examples
+
+_JACKKNIFE_GROUPS = 20
 
 
 class Verdict(NamedTuple):
@@ -19,6 +23,21 @@ class Verdict(NamedTuple):
     settings: dict[str, Any]
     metrics: dict[str, float]
     details: dict[str, list[Any]]
+    jackknife: dict[str, list[float]]
+
+
+def jackknife(scores: Scores) -> dict[str, list[float]]:
+    """Each metric with each of a few stretches of the items left out.
+
+    All runs on one test set leave out the same stretches, so a table can pair them. Neighbouring items often
+    share a passage or a document, and stretches keep such items together.
+    """
+    if scores.of_part is None or scores.items < 2 * _JACKKNIFE_GROUPS:
+        return {}
+    groups = np.arange(scores.items) * _JACKKNIFE_GROUPS // scores.items
+    parts = [scores.of_part(np.flatnonzero(groups != group)) for group in range(_JACKKNIFE_GROUPS)]
+    shared = [name for name in scores.metrics if all(name in part for part in parts)]
+    return {name: [round(part[name], 7) for part in parts] for name in shared}
 
 
 class Judge:
@@ -66,9 +85,9 @@ class Judge:
             task, on_dev = self._tuned_on_dev(params)
             others = {f"dev_{self.headline}": on_dev[self.headline]}
         split = "test" if "test" in self.splits else "dev"
-        metrics, details = task.score(*self._outputs(split, params))
-        metrics = {"examples": len(self.splits[split])} | metrics | others
-        return Verdict(step, params, task.saved_settings, metrics, details)
+        scores = task.score(*self._outputs(split, params))
+        metrics = {"examples": len(self.splits[split])} | scores.metrics | others
+        return Verdict(step, params, task.saved_settings, metrics, scores.details, jackknife(scores))
 
     def forget(self) -> None:
         shutil.rmtree(self._best, ignore_errors=True)

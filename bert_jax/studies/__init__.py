@@ -1,1 +1,1 @@
-"""Arms × seeds, their statistics and their table. Never imports JAX."""
+"""Arms × seeds: declaring, planning and running them. Never imports JAX."""

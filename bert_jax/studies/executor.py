@@ -10,8 +10,9 @@ from bert_jax.data.labelled.typed_tables import HUB_PREFIX
 from bert_jax.data.pretraining import PretrainingData
 from bert_jax.errors import DivergedError, UserError
 from bert_jax.runs.execute import execute, on_one_cpu, rehearse_finetuning, rehearse_pretraining
+from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.folder import RunFolder
-from bert_jax.runs.plans import FinetunePlan, PretrainPlan
+from bert_jax.runs.pretrain_plan import PretrainPlan
 from bert_jax.studies.definition import Study
 from bert_jax.studies.planning import Cell
 from bert_jax.studies.workers import default_workers, run_in_workers

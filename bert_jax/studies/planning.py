@@ -8,7 +8,9 @@ from typing import Any
 from bert_jax.config.overrides import Overrides
 from bert_jax.data.labelled import Columns
 from bert_jax.errors import UserError, unknown
-from bert_jax.runs.plans import FinetunePlan, PretrainPlan, plan_finetuning, plan_pretraining, refuse_inside
+from bert_jax.runs.finetune_plan import FinetunePlan, plan_finetuning
+from bert_jax.runs.plans import refuse_inside
+from bert_jax.runs.pretrain_plan import PretrainPlan, plan_pretraining
 from bert_jax.studies.definition import CONTROL, Study
 
 _DOWNSTREAM = "finetune."

@@ -14,7 +14,7 @@ from bert_jax.data.examples import NO_TARGET, Slices, assemble, bounds_of, range
 from bert_jax.data.labelled import Columns, read_questions
 from bert_jax.data.packing import Batch
 from bert_jax.models.model import Slots, Transformer
-from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, softmax
+from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, softmax
 from bert_jax.tasks.objective import Objective
 from bert_jax.tasks.windows import cover
 from bert_jax.tokenization import Tokenizer
@@ -136,7 +136,7 @@ class QuestionAnswering(Task):
         gold, spans, margins = self._against_gold(records, features, logits)
         threshold = self.settings.get("no_answer_threshold", np.inf if all(gold) else 0.0)
         predicted = ["" if margin > threshold else span for span, margin in zip(spans, margins, strict=True)]
-        return Scores(metrics.squad_metrics(gold, predicted), {})
+        return item_scores(metrics.squad_metrics, gold, predicted)
 
     def calibrate(self, records: Records, features: Features, logits: Slots) -> dict[str, Any]:
         if "no_answer_threshold" not in self.settings:

@@ -1,7 +1,7 @@
 """What every downstream task provides."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -30,6 +30,20 @@ class Features:
 class Scores(NamedTuple):
     metrics: dict[str, float]
     details: dict[str, list[Any]]
+    # The metrics on some of the scored items, by their indices. It lets a table weigh test-set noise.
+    of_part: Callable[[np.ndarray], dict[str, float]] | None = None
+    items: int = 0
+
+
+def item_scores(measure: Callable[..., dict[str, float]], *columns: Any, details: Any = None) -> Scores:
+    """The scores of `measure(*columns)`, where each column has an entry for each scored item."""
+
+    def of_part(indices: np.ndarray) -> dict[str, float]:
+        return measure(
+            *(x[indices] if isinstance(x, np.ndarray) else [x[i] for i in indices] for x in columns)
+        )
+
+    return Scores(measure(*columns), details or {}, of_part, len(columns[0]))
 
 
 @dataclass(frozen=True)

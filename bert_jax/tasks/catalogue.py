@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from bert_jax.config.references import is_reference, load_reference
 from bert_jax.data.labelled import GLUE, Columns, GlueTask, glue_task, read_glue
 from bert_jax.data.labelled.labels import loosely
 from bert_jax.errors import UserError, unknown
@@ -37,6 +38,11 @@ class NamedTask:
 
     @classmethod
     def find(cls, name: str) -> "NamedTask":
+        if is_reference(name):
+            own = load_reference(name)
+            if not (isinstance(own, type) and issubclass(own, Task)):
+                raise UserError(f"{name} is not a task. Derive it from one, such as Classification.")
+            return cls(own)
         if name.lower().startswith("glue/"):
             glue = glue_task(name)
             return cls(TASKS[glue.kind], glue)

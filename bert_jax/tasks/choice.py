@@ -12,7 +12,17 @@ from bert_jax.data.examples import Examples, Slices, assemble, bounds_of, ranges
 from bert_jax.data.labelled import Columns, read_choices
 from bert_jax.errors import UserError
 from bert_jax.models.model import Slots, Transformer
-from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, ranked, slices, softmax
+from bert_jax.tasks.base import (
+    Features,
+    Prediction,
+    Records,
+    Scores,
+    Task,
+    item_scores,
+    ranked,
+    slices,
+    softmax,
+)
 from bert_jax.tasks.objective import Objective
 from bert_jax.tokenization import Template
 
@@ -63,10 +73,12 @@ class MultipleChoice(Task):
     def score(self, records: Records, features: Features, logits: Slots) -> Scores:
         gold = np.array([record.label for record in records])
         predicted = [best["label"] for best in self.predict(records, features, logits, 1)]
-        majority = np.bincount(gold).max() / len(gold)
-        return Scores(
-            {"accuracy": float((gold == predicted).mean()), "majority_accuracy": float(majority)}, {}
-        )
+        return item_scores(_choice_metrics, gold, np.array(predicted))
+
+
+def _choice_metrics(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    majority = np.bincount(gold).max() / len(gold)
+    return {"accuracy": float((gold == predicted).mean()), "majority_accuracy": float(majority)}
 
 
 def _fit(

@@ -1,5 +1,6 @@
 """One answer for a whole text or pair: a class, several classes, or a number."""
 
+import functools
 import logging
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,17 @@ from bert_jax.data.labelled.labels import loosely
 from bert_jax.data.packing import Batch
 from bert_jax.errors import UserError
 from bert_jax.models.model import Params, Slots, Transformer
-from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, ranked, slices, softmax
+from bert_jax.tasks.base import (
+    Features,
+    Prediction,
+    Records,
+    Scores,
+    Task,
+    item_scores,
+    ranked,
+    slices,
+    softmax,
+)
 from bert_jax.tasks.objective import Objective
 from bert_jax.tokenization import Tokenizer
 
@@ -91,8 +102,9 @@ class Classification(Task):
         return [ranked(self.labels, scores, top_k) for scores in softmax(logits.examples)]
 
     def score(self, records: Records, features: Features, logits: Slots) -> Scores:
-        given = self.gold(records), logits.examples.argmax(-1), self.labels
-        return Scores(metrics.classification_metrics(*given), metrics.class_details(*given))
+        given = self.gold(records), logits.examples.argmax(-1)
+        measure = functools.partial(metrics.classification_metrics, names=self.labels)
+        return item_scores(measure, *given, details=metrics.class_details(*given, self.labels))
 
 
 class MultiLabel(Classification):
@@ -115,7 +127,7 @@ class MultiLabel(Classification):
         return predictions
 
     def score(self, records: Records, features: Features, logits: Slots) -> Scores:
-        return Scores(metrics.multilabel_metrics(self.gold(records), logits.examples > 0), {})
+        return item_scores(metrics.multilabel_metrics, self.gold(records), logits.examples > 0)
 
 
 class Regression(Classification):
@@ -159,8 +171,8 @@ class Regression(Classification):
             raise UserError(
                 "This model gives several scores for each text. Use predict, and score them yourself."
             )
-        return Scores(
-            metrics.regression_metrics([record.label for record in records], logits.examples[:, 0]), {}
+        return item_scores(
+            metrics.regression_metrics, [record.label for record in records], logits.examples[:, 0]
         )
 
 

@@ -15,7 +15,7 @@ from bert_jax.data.labelled import Columns, TaggedRecord, read_tagged, split_wor
 from bert_jax.data.labelled.tagged import bio_tags
 from bert_jax.errors import UserError, unknown
 from bert_jax.models.model import Slots, Transformer
-from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, softmax
+from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, softmax
 from bert_jax.tasks.objective import Objective, target_class_loss
 from bert_jax.tasks.windows import cover
 from bert_jax.tokenization import Tokenizer
@@ -170,9 +170,13 @@ class Tagging(Task):
         if self._tags_entities:  # one scheme on both sides, or right entities would have wrong words
             gold, predicted = ([_as_bio(tags) for tags in side] for side in (gold, predicted))
             details = metrics.entity_details(gold, predicted)
-        counts = Counter(tag for tags in gold for tag in tags)
-        majority = {"majority_accuracy": max(counts.values(), default=0) / max(counts.total(), 1)}
-        return Scores(metrics.tagging_metrics(gold, predicted) | majority, details)
+        return item_scores(_tag_metrics, gold, predicted, details=details)
+
+
+def _tag_metrics(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> dict[str, float]:
+    counts = Counter(tag for tags in gold for tag in tags)
+    majority = {"majority_accuracy": max(counts.values(), default=0) / max(counts.total(), 1)}
+    return metrics.tagging_metrics(gold, predicted) | majority
 
 
 @functools.lru_cache(maxsize=1024)

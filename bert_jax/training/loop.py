@@ -40,6 +40,7 @@ class Job:
     evaluate: Callable[[int, Params], dict[str, float]] = lambda step, params: {}
     evaluate_at: Container[int] = ()
     checkpoint_at_end: bool = True
+    short_phase: tuple[int, int] | None = None  # the first so many steps have examples of at most this length
 
 
 @dataclass

@@ -10,7 +10,7 @@ import bert_jax
 from bert_jax.config.sections import FinetuneConfig
 from bert_jax.errors import UserError
 from bert_jax.runs import finetune, selection
-from bert_jax.runs.plans import source_identity
+from bert_jax.runs.finetune_plan import source_identity
 from bert_jax.tasks.base import with_classes
 from tests.tasks.planted import COLOURS, SETTINGS, encoder, loaded, rows, trained, write
 

@@ -10,7 +10,8 @@ from bert_jax.data.labelled import Columns
 from bert_jax.data.prepare import prepare_corpus
 from bert_jax.data.pretraining import PretrainingData
 from bert_jax.errors import DivergedError, UserError
-from bert_jax.runs.plans import RESULTS_VERSION, plan_pretraining
+from bert_jax.runs.plans import RESULTS_VERSION
+from bert_jax.runs.pretrain_plan import plan_pretraining
 from bert_jax.training.parallel import JitStep
 from tests.corpora import TINY_RUN, write_stories
 

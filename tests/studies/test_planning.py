@@ -6,11 +6,11 @@ import pytest
 from bert_jax.data.demo import demo_folder
 from bert_jax.data.labelled import Columns
 from bert_jax.errors import UserError
+from bert_jax.results.table import build_table
 from bert_jax.studies.definition import SCALES, bundled_studies, load_study
 from bert_jax.studies.executor import pending, rehearse
 from bert_jax.studies.manifest import write_manifest
 from bert_jax.studies.planning import plan_study, refuse_varied, select_arms
-from bert_jax.studies.table import build_table
 from tests.corpora import write_stories
 
 

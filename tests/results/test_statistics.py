@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bert_jax.studies.statistics import describe, paired_difference
+from bert_jax.results.statistics import describe, paired_difference
 
 
 def test_the_interval_is_a_paired_t_tests_over_the_shared_seeds():

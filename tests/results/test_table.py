@@ -5,9 +5,9 @@ import json
 import pytest
 
 from bert_jax.errors import UserError
+from bert_jax.results.render import FORMATS
+from bert_jax.results.table import build_table
 from bert_jax.storage import write_json
-from bert_jax.studies.render import FORMATS
-from bert_jax.studies.table import build_table
 
 
 def fake_study(folder, scores, data="dev-data"):

@@ -2,8 +2,8 @@
 
 import collections
 
+from bert_jax.results.table import DIAGNOSTICS, Row, Table
 from bert_jax.studies.definition import CONTROL
-from bert_jax.studies.table import DIAGNOSTICS, Row, Table
 
 _NO_DIFFERENCE = "can't be told apart"
 

@@ -9,9 +9,9 @@ import textwrap
 from collections.abc import Callable
 
 from bert_jax.data.labelled.predictions import spreadsheet_cell
+from bert_jax.results.table import Row, Table
+from bert_jax.results.wording import findings, heading, reading
 from bert_jax.studies.layout import Grid, aligned
-from bert_jax.studies.table import Row, Table
-from bert_jax.studies.wording import findings, heading, reading
 
 _HEADER = ["metric", "arm", "n", "mean", "sd", "difference", "95% interval", "reading"]
 _LATEX = {

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from bert_jax.errors import unknown
+from bert_jax.results.statistics import BySeed, Difference, describe, paired_difference
 from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.studies.definition import CONTROL
 from bert_jax.studies.manifest import Manifest, read_manifest
-from bert_jax.studies.statistics import BySeed, Difference, describe, paired_difference
 
 DIAGNOSTICS = ("mlm_loss", "unigram_loss", "train_mlm_loss", "mlm_accuracy", "nsp_accuracy")
 

@@ -1,0 +1,105 @@
+"""A user's own function or class, named as `file.py:name` so that any process can load it."""
+
+import ast
+import functools
+import inspect
+import runpy
+import traceback
+from pathlib import Path
+from typing import Any
+
+from bert_jax.errors import UserError, unknown
+from bert_jax.storage import digest
+
+_DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
+
+
+def is_reference(name: str) -> bool:
+    return name.rpartition(":")[0].endswith(".py")
+
+
+def reference_to(own: Any) -> str:
+    """Of a function or class at the top level of its file. A reference stays as it is."""
+    if isinstance(own, str):
+        return own
+    name = getattr(own, "__qualname__", "")
+    if not name.isidentifier():
+        raise UserError(f"{own!r} must be a function or class that is defined at the top level of its file.")
+    return f"{Path(inspect.getfile(own)).resolve()}:{name}"
+
+
+def load_reference(reference: str) -> Any:
+    path, name = _parts(reference)
+    defined = _run_once(path.resolve(), path.read_bytes())
+    if name not in defined:
+        raise unknown(f"name in {path}", name, [key for key in defined if not key.startswith("__")])
+    return defined[name]
+
+
+def reference_identity(reference: str) -> str:
+    """A hash of the definition and of all in its file that it uses. Comments and other code stay out."""
+    load_reference(reference)
+    path, name = _parts(reference)
+    statements = [part for whole in ast.parse(path.read_bytes()).body for part in _split_imports(whole)]
+    names, used = {name}, []
+    while (reached := [each for each in statements if _affected_names(each) & names]) != used:
+        used = reached
+        names |= {mention for statement in used for mention in _mentions(statement)}
+    return digest([name, *map(ast.unparse, used)])
+
+
+def run_file(path: Path) -> dict[str, Any]:
+    """What a Python file defines."""
+    try:
+        return runpy.run_path(str(path))
+    except Exception as error:
+        raise located(error, path) from None
+
+
+def located(error: Exception, path: Path) -> UserError:
+    """An error in a user's code, with its line."""
+    if isinstance(error, UserError):
+        return error
+    lines = [
+        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+    ]
+    return UserError(f"{f'{path}:{lines[-1]}' if lines else path}: {type(error).__name__}: {error}")
+
+
+@functools.cache
+def _run_once(path: Path, source: bytes) -> dict[str, Any]:
+    return run_file(path)
+
+
+def _parts(reference: str) -> tuple[Path, str]:
+    file, _, name = reference.rpartition(":")
+    if not is_reference(reference) or not Path(file).is_file():
+        raise UserError(f"{reference} names nothing. Write an existing file and a name, as in own.py:choose.")
+    return Path(file), name
+
+
+def _split_imports(statement: ast.stmt) -> list[ast.stmt]:
+    if isinstance(statement, ast.ImportFrom):
+        return [ast.ImportFrom(statement.module, [name], statement.level) for name in statement.names]
+    return [statement]
+
+
+def _affected_names(statement: ast.stmt) -> set[str]:
+    """The names whose values a top-level statement may set or change."""
+    if isinstance(statement, _DEFINITIONS):
+        return {statement.name}
+    if isinstance(statement, ast.Assign):
+        return {name for target in statement.targets for name in _mentions(target)}
+    return _mentions(statement)
+
+
+def _mentions(tree: ast.AST) -> set[str]:
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, _DEFINITIONS):
+            names.add(node.name)
+    return names

@@ -1,0 +1,1 @@
+"""From result files to statistics, tables and reports. Never imports JAX."""

@@ -1,0 +1,61 @@
+"""The plan of a fine-tuning run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from bert_jax.config.overrides import Overrides, identity_settings, override
+from bert_jax.config.references import is_reference, reference_identity
+from bert_jax.config.sections import FinetuneConfig
+from bert_jax.data.labelled import Columns
+from bert_jax.data.labelled.choices import archive_part
+from bert_jax.data.labelled.typed_tables import HUB_PREFIX
+from bert_jax.data.sources import find_files
+from bert_jax.hub.locate import locate, model_digest
+from bert_jax.runs.plans import RESULTS_VERSION
+from bert_jax.storage import digest, file_digest
+
+
+@dataclass(frozen=True)
+class FinetunePlan:
+    config: FinetuneConfig
+    task: str
+    model: str
+    sources: dict[str, str]  # "train", and perhaps "dev" and "test"
+    columns: Columns
+    inputs: dict[str, str]  # the identities of the model, of each source as it is read, and of a user's task
+
+    @property
+    def identity(self) -> str:
+        settings = identity_settings(self.config)
+        task = None if "task" in self.inputs else self.task.lower()
+        return digest(["finetune", RESULTS_VERSION, task, settings, self.inputs])
+
+
+def plan_finetuning(
+    task: str,
+    model: str,
+    sources: Mapping[str, str | Path | None],
+    layers: Sequence[Overrides],
+    columns: Columns,
+    model_identity: str | None = None,
+) -> FinetunePlan:
+    """A study gives `model_identity`, as it plans before the model exists."""
+    config = override(FinetuneConfig(), *layers)
+    named = {split: str(source) for split, source in sources.items() if source is not None}
+    train = named["train"]
+    if task.lower().startswith("glue/") and (Path(train).is_dir() or train.startswith(HUB_PREFIX)):
+        named.setdefault("dev", train.rpartition(":")[0] if train.count(":") > 1 else train)
+    inputs = {split: digest([source_identity(source), asdict(columns)]) for split, source in named.items()}
+    inputs["model"] = model_identity or model_digest(locate(model))
+    if is_reference(task):
+        inputs["task"] = reference_identity(task)
+    return FinetunePlan(config, task, model, named, columns, inputs)
+
+
+def source_identity(source: str) -> str:
+    if source.startswith(HUB_PREFIX):
+        return source
+    if archive := archive_part(source):
+        return digest([file_digest(archive[0]), archive[1]])
+    return digest([file_digest(path) for path in find_files([source])])
