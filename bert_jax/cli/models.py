@@ -44,9 +44,8 @@ def evaluate(
     from bert_jax.data.labelled import Columns
     from bert_jax.runs.evaluate import evaluate
 
-    print_scores(
-        evaluate(task, loaded, data, Columns(text, pair, label, encoding=encoding))._asdict(), as_json
-    )
+    scores = evaluate(task, loaded, data, Columns(text, pair, label, encoding=encoding))
+    print_scores({"metrics": scores.metrics, "details": scores.details}, as_json)
 
 
 def predict(

@@ -9,6 +9,7 @@ from bert_jax.errors import UserError
 PrecisionChoice = Literal["auto", "float32", "bfloat16"]
 InputFormat = Literal["segment-pair", "sentence-pair", "full-sentences", "doc-sentences"]
 SHORTEST_LENGTH = 8
+LONGEST_ANSWER = 30  # tokens
 
 
 def _require(holds: bool, key: str, rule: str, value: object) -> None:
@@ -158,7 +159,7 @@ class PretrainConfig:
 class LabelledDataConfig:
     max_length: int | None = None  # by default the model's limit, up to 512 (384 for questions)
     overlap: int | None = None  # tokens shared by neighbouring windows; by default a third of a window
-    max_answer_length: int = 30
+    max_answer_length: int = LONGEST_ANSWER
     heldout_fraction: float = 0.1
 
     def __post_init__(self) -> None:

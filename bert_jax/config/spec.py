@@ -6,6 +6,7 @@ from typing import Literal
 from bert_jax.errors import UserError
 
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
+MOST_POSITIONS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class EncoderSpec:
         for name in ("vocab_size", "hidden_size", "num_layers", "num_heads", "mlp_size", "max_positions"):
             if getattr(self, name) < 1:
                 raise UserError(f"model.{name} must be at least 1, not {getattr(self, name)}.")
+        if self.max_positions > MOST_POSITIONS:
+            raise UserError(
+                f"model.max_positions can be {MOST_POSITIONS:,} at most, not {self.max_positions:,}."
+            )
         for name in ("dropout", "attention_dropout", "head_dropout"):
             if not 0 <= getattr(self, name) < 1:
                 raise UserError(f"model.{name} must be at least 0 and below 1, not {getattr(self, name)}.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bert_jax.config.sections import FinetuneConfig, TrainConfig, check_length
+from bert_jax.config.sections import LONGEST_ANSWER, FinetuneConfig, TrainConfig, check_length
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.data.examples import Examples, ranges
 from bert_jax.data.labelled import audit, split_records
@@ -21,7 +21,6 @@ from bert_jax.runs.common import adapt, provenance, save_model
 from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.runs.selection import Judge
-from bert_jax.tasks.answering import LONGEST_ANSWER
 from bert_jax.tasks.base import Features, Records, Task, with_classes
 from bert_jax.tasks.catalogue import NamedTask
 from bert_jax.tasks.checks import InputCounts

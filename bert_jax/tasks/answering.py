@@ -10,6 +10,7 @@ from jax import Array
 from numpy.lib.stride_tricks import sliding_window_view
 
 from bert_jax import metrics
+from bert_jax.config.sections import LONGEST_ANSWER
 from bert_jax.data.examples import NO_TARGET, Slices, assemble, bounds_of, ranges, special_count
 from bert_jax.data.labelled import Columns, read_questions
 from bert_jax.data.packing import Batch
@@ -19,7 +20,6 @@ from bert_jax.tasks.objective import Objective
 from bert_jax.tasks.windows import cover
 from bert_jax.tokenization import Tokenizer
 
-LONGEST_ANSWER = 30  # tokens
 
 # A window's targets are its first token, which stands for "not here", and its context. Their values:
 _IS_START, _IS_END = 1, 2

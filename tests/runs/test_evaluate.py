@@ -51,9 +51,9 @@ def mrpc(tmp_path):
 )
 def test_glues_f1_is_that_of_its_positive_class(mrpc, labels, order, caplog):
     data, f1 = mrpc
-    metrics, details = evaluate("glue/mrpc", paraphrase_model(labels, order), str(data), Columns())
-    assert metrics["f1"] == pytest.approx(f1)
-    assert "not_equivalent" in details["classes"][0].values()
+    scores = evaluate("glue/mrpc", paraphrase_model(labels, order), str(data), Columns())
+    assert scores.metrics["f1"] == pytest.approx(f1)
+    assert "not_equivalent" in scores.details["classes"][0].values()
     assert ("classes have no names" in caplog.text) == (order == (0, 1))
 
 
