@@ -1,0 +1,38 @@
+"""table and report."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Of studies or single runs.")]
+Baseline = Annotated[str | None, Option(metavar="ARM", help="By default the first arm.")]
+Median = Annotated[bool, Option("--median", help="Add the median over all runs, as the papers report.")]
+
+
+def print_table(
+    paths: Sequence[Path],
+    baseline: str | None = None,
+    style: str = "text",
+    median: bool = False,
+    timing: bool = False,
+) -> None:
+    from bert_jax.results.render import FORMATS
+    from bert_jax.results.table import build_table
+
+    print(FORMATS[style](build_table(paths, baseline)))
+
+
+def table(
+    folders: Folders,
+    baseline: Baseline = None,
+    style: Annotated[str, Option("--format", help="text, markdown, latex, csv or json.")] = "text",
+    median: Median = False,
+    timing: Annotated[bool, Option("--timing", help="Add each arm's pretraining time and speed.")] = False,
+) -> None:
+    """Print a results table."""
+    print_table(folders, baseline, style, median, timing)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"table": table}
