@@ -12,6 +12,17 @@ class DivergedError(UserError):
     """Training met a loss or gradient that is not finite."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run. Like Ctrl-C, it passes through `except Exception`."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message, signal)  # both, so that it can travel between processes
+        self.signal = int(signal)
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
 def unknown(what: str, name: object, choices: Iterable[object]) -> UserError:
     """The error for a name that is not among `choices`, offering the nearest one."""
     names = [str(choice) for choice in choices]

@@ -36,16 +36,17 @@ def file_digest(path: Path) -> str:
     status = path.stat()
     # Timestamps are coarse: a file written just now could change again without changing them.
     if status.st_size < _REMEMBER_DIGEST_BYTES or time.time() - status.st_ctime < 2:
-        return _hash_bytes(path)
+        return checksum(path)
     state = [str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     remembered = cache_dir("digests") / digest(state)
     if not remembered.exists():
         with atomic(remembered) as draft:
-            draft.write_text(_hash_bytes(path))
+            draft.write_text(checksum(path))
     return remembered.read_text()
 
 
-def _hash_bytes(path: Path) -> str:
+def checksum(path: Path) -> str:
+    """A hash of the file's bytes, read afresh."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
@@ -63,8 +64,20 @@ def atomic(path: Path) -> Iterator[Path]:
         yield draft
         draft.replace(path)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
+        _remove(draft)
+
+
+def remove_drafts(folder: Path, name: str = "*") -> None:
+    """Removes the drafts that killed processes left. Hold a lock that keeps live ones from making any."""
+    for draft in folder.glob(f".draft-????????-{name}"):
+        _remove(draft)
+
+
+def _remove(draft: Path) -> None:
+    if draft.is_dir():
+        # On NFS, a file that is still open can't go yet.
+        shutil.rmtree(draft, ignore_errors=True)
+    else:
         draft.unlink(missing_ok=True)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bert_jax.data.examples import NO_TARGET, Examples, bounds_of
+from bert_jax.data.examples import NO_TARGET, Examples, bounds_of, ranges
 
 
 class Batch(NamedTuple):
@@ -64,8 +64,13 @@ class Rows:
 
 
 def fill_rows(examples: Examples, length: int, packing: bool = True) -> Rows:
-    """Best fit, longest first. Without `packing`, each example has a row to itself."""
-    lengths = examples.lengths
+    row, offset = place_in_rows(examples.lengths, length, packing)
+    targets = np.bincount(row, examples.target_counts).astype(np.int64)
+    return Rows(row, offset, np.bincount(row), targets)
+
+
+def place_in_rows(lengths: np.ndarray, length: int, packing: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each example's row and offset: best fit, longest first. Without `packing`, each has its own row."""
     if lengths.max(initial=0) > length:
         raise ValueError(f"An example of {lengths.max()} tokens can't fit a row of {length}.")
     row, offset = np.zeros(len(lengths), np.int64), np.zeros(len(lengths), np.int64)
@@ -81,8 +86,7 @@ def fill_rows(examples: Examples, length: int, packing: bool = True) -> Rows:
         row[example], offset[example] = chosen, length - free
         if packing and free - size >= shortest:
             bisect.insort(gaps, (free - size, chosen))
-    targets = np.bincount(row, examples.target_counts, count).astype(np.int64)
-    return Rows(row, offset, np.bincount(row, minlength=count), targets)
+    return row, offset
 
 
 def pack(examples: Examples, rows: Rows, shape: Shape, multiple: int = 1) -> Batch:
@@ -142,6 +146,34 @@ def _fill_shards(rows: Rows, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
         shard_of_row[first:end], row_in_shard[first:end] = shard, np.arange(end - first)
         first, shard = end, shard + 1
     return shard_of_row, row_in_shard
+
+
+def as_part(batch: Batch, indices: np.ndarray, target_counts: np.ndarray) -> Batch:
+    """Gives a batch of some of a step's examples, `indices`, the ids and weights of the whole step.
+
+    `target_counts` is [examples in the step].
+    """
+    targets = ranges(bounds_of(target_counts)[indices], target_counts[indices])
+    example_ids, target_ids = (np.append(0, x + 1).astype(np.int32) for x in (indices, targets))
+    return batch._replace(
+        example_ids=example_ids[batch.example_ids],
+        slot_ids=example_ids[batch.slot_ids],
+        slot_weights=(batch.slot_ids > 0) * np.float32(1 / len(target_counts)),
+        target_ids=target_ids[batch.target_ids],
+        target_weights=(batch.target_ids > 0) * np.float32(1 / max(target_counts.sum(), 1)),
+    )
+
+
+def widen(batch: Batch, example_slots: int, target_slots: int) -> Batch:
+    """Adds empty slots to each shard, up to these numbers."""
+    sizes = dict.fromkeys(("slot_ids", "slot_places", "slot_weights", "labels"), example_slots)
+    sizes |= dict.fromkeys(("target_ids", "target_places", "target_weights", "targets"), target_slots)
+    wider = {
+        name: np.pad(x, [(0, 0), (0, size - x.shape[1]), *[(0, 0)] * (x.ndim - 2)])
+        for name, size in sizes.items()
+        if (x := getattr(batch, name)) is not None
+    }
+    return batch._replace(**wider)
 
 
 def unpack(values: np.ndarray, ids: np.ndarray) -> np.ndarray:

@@ -1,5 +1,8 @@
 """The one encoder. Every family is a setting of `EncoderSpec`."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import jax
@@ -11,6 +14,18 @@ from jax import Array
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.models.attention import Attention, Places, rotate
 from bert_jax.models.ops import ACTIVATIONS, Dense, Precision, address, dropout, normal
+
+_remat = ContextVar("remat", default=False)
+
+
+@contextlib.contextmanager
+def rematerialising(on: bool) -> Iterator[None]:
+    """An encoder that is traced in the block keeps only each layer's input for the gradient."""
+    token = _remat.set(on)
+    try:
+        yield
+    finally:
+        _remat.reset(token)
 
 
 class Inputs(NamedTuple):
@@ -156,10 +171,11 @@ class Encoder(nn.Module):
         x = dropout(Embeddings(spec, name="embeddings")(inputs), spec.dropout, keys, "embeddings")
         shape, x = x.shape, x.reshape(-1, spec.hidden_size)
 
+        kind = nn.remat(Layer, static_argnums=(4,)) if _remat.get() else Layer
         states, maps = [], []
         for index in range(spec.num_layers):
             states.append(x.reshape(shape) if keep is None else x[keep])
-            layer = Layer(spec, index, self.precision, name=f"layer_{index}")
+            layer = kind(spec, index, self.precision, name=f"layer_{index}")
             x, probabilities = layer(x, places, keep if index == spec.num_layers - 1 else None, attentions)
             if probabilities is not None:
                 maps.append(probabilities)

@@ -37,13 +37,16 @@ def describe_devices() -> str:
 
 def shard_costs(spec: EncoderSpec, longest: int) -> Costs:
     device = jax.local_devices()[0]
-    attention_length = 2 * spec.hidden_size
     if device.platform == "cpu":
         # Larger shards fall out of the processor's caches, and gain nothing.
-        return Costs(max_tokens=2048, overhead=96, attention_length=attention_length)
+        return Costs(max_tokens=2048, overhead=96, attention_length=2 * spec.hidden_size)
+    return accelerator_costs(spec, longest, (device.memory_stats() or {}).get("bytes_limit", 8 << 30))
+
+
+def accelerator_costs(spec: EncoderSpec, longest: int, memory: int) -> Costs:
+    """`memory` is one device's, in bytes."""
     # The float32 values that one token keeps for the gradient, generously.
     per_layer = 12 * spec.hidden_size + 4 * spec.mlp_size + 3 * spec.num_heads * min(2 * longest, 1024)
     token_bytes = 4 * (spec.num_layers * per_layer + spec.vocab_size)
-    memory = (device.memory_stats() or {}).get("bytes_limit", 8 << 30)
     max_tokens = min(65_536, 1 << (max(1, memory // 2 // token_bytes).bit_length() - 1))
-    return Costs(max_tokens, overhead=4096, attention_length=attention_length)
+    return Costs(max_tokens, overhead=4096, attention_length=2 * spec.hidden_size)

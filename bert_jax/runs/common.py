@@ -18,6 +18,7 @@ from bert_jax.models.hardware import describe_devices
 from bert_jax.models.model import Params, Transformer, init_params, param_shapes
 from bert_jax.runs.folder import RunFolder
 from bert_jax.storage import atomic, digest, file_digest
+from bert_jax.training import hosts
 from bert_jax.training.loop import Progress
 
 logger = logging.getLogger(__name__)
@@ -45,6 +46,8 @@ def adapt(known: Params, model: Transformer, seed: int) -> Params:
 
 
 def save_model(bundle: Bundle, folder: RunFolder) -> None:
+    if not hosts.writes():
+        return
     path = folder.path / "model"
     with atomic(path) as draft:
         save_bundle(bundle, draft)

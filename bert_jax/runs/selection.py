@@ -12,6 +12,7 @@ from bert_jax.models.forward import forward
 from bert_jax.models.model import Params, Slots, Transformer
 from bert_jax.storage import atomic, read_json, write_json
 from bert_jax.tasks.base import Features, Records, Scores, Task
+from bert_jax.training import hosts
 from bert_jax.training.trainables import forward_in_parts, frozen_examples
 
 _JACKKNIFE_GROUPS = 20
@@ -67,6 +68,8 @@ class Judge:
     def consider(self, step: int, params: Params) -> dict[str, float]:
         """Scores the weights on dev, and keeps them unless earlier ones did better."""
         _, metrics = self._tuned_on_dev(params)
+        if not hosts.writes():
+            return metrics
         record = self._best / "best.json"
         best = read_json(record) if record.exists() else None
         if best is None or (metrics[self.headline], step) > (best["score"], best["step"]):
@@ -78,8 +81,9 @@ class Judge:
         return metrics
 
     def conclude(self, step: int, params: Params) -> Verdict:
+        """Of several hosts, only the writer has the best epoch, and only its verdict becomes the result."""
         task, others = self.task, {}
-        if self.chooses:
+        if self.chooses and hosts.writes():
             step = read_json(self._best / "best.json")["step"]
             params = load_params(self._best / f"{step}.safetensors")
             task, on_dev = self._tuned_on_dev(params)
@@ -90,7 +94,8 @@ class Judge:
         return Verdict(step, params, task.saved_settings, metrics, scores.details, jackknife(scores))
 
     def forget(self) -> None:
-        shutil.rmtree(self._best, ignore_errors=True)
+        if hosts.writes():
+            shutil.rmtree(self._best, ignore_errors=True)
 
     def _tuned_on_dev(self, params: Params) -> tuple[Task, dict[str, float]]:
         outputs = self._outputs("dev", params)

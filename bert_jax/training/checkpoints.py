@@ -1,55 +1,120 @@
-"""Orbax checkpoints. Data order and randomness follow from the step, so they need no saving."""
+"""Orbax checkpoints. Data order and randomness follow from the step, so they need no saving.
 
-import functools
+A checkpoint is `<step>/state`, whole arrays with no trace of the devices, and `<step>/progress.json`, which
+has each file's checksum. The checksums alone say what is damaged: no other failure to read removes anything.
+"""
+
+import json
+import logging
+import shutil
+import threading
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from bert_jax.errors import UserError
+from bert_jax.storage import atomic, checksum, digest, read_json, write_json
+from bert_jax.training import hosts
 from bert_jax.training.step import State
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _KEPT = 2
+_RECORD = "progress.json"
 
 
 class Checkpoints:
-    """Orbax is slow to import and start, so a run that saves nothing never does either."""
-
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
-
-    @functools.cached_property
-    def _manager(self) -> Any:
-        import orbax.checkpoint as ocp
-
-        options = ocp.CheckpointManagerOptions(max_to_keep=_KEPT, cleanup_tmp_directories=True)
-        return ocp.CheckpointManager(self.folder, options=options)
+        self._writing: threading.Thread | None = None
+        self._failure: Exception | None = None
 
     def save(self, step: int, state: State, progress: dict[str, Any]) -> None:
-        """Returns at once; `close` waits for the write."""
-        from orbax.checkpoint import args
+        """Writes `state`, which is on the host, in the background."""
+        self.wait()
+        if hosts.writes():
+            self._writing = threading.Thread(target=self._write, args=(step, state, progress), daemon=True)
+            self._writing.start()
 
-        stored = progress | {"format_version": FORMAT_VERSION}
-        self._manager.save(
-            step, args=args.Composite(state=args.StandardSave(state), progress=args.JsonSave(stored))
-        )
+    def check(self) -> None:
+        """Raises what went wrong in the background."""
+        if (failure := self._failure) is not None:
+            self._failure = None
+            raise failure
+
+    def wait(self) -> None:
+        if self._writing is not None:
+            self._writing.join()
+        self.check()
 
     def restore(self, like: State) -> tuple[State, dict[str, Any]] | None:
-        """The newest checkpoint, if there is one."""
-        if not self.folder.exists() or (step := self._manager.latest_step()) is None:
+        """The newest sound checkpoint, if there is one. Only the structure of `like` matters."""
+        if (step := hosts.ask_writer(self._newest_sound)) is None:
             return None
-        from orbax.checkpoint import args
+        arrays = _checkpointer(hosts.index()).restore(self.folder / str(step) / "state")
+        state = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in _by_name(like)])
+        return state, read_json(self.folder / str(step) / _RECORD)["progress"]
 
-        wanted = args.Composite(
-            state=args.StandardRestore(jax.tree.map(np.asarray, like)), progress=args.JsonRestore()
+    def _write(self, step: int, state: State, progress: dict[str, Any]) -> None:
+        try:
+            with atomic(self.folder / str(step)) as draft:
+                draft.mkdir()
+                _checkpointer(0).save(draft / "state", _by_name(state))
+                files = sorted(path for path in draft.rglob("*") if path.is_file())
+                checksums = {str(path.relative_to(draft)): checksum(path) for path in files}
+                record = {"format_version": FORMAT_VERSION, "progress": progress, "files": checksums}
+                write_json(draft / _RECORD, record | {"checksum": digest(record)})
+            for old in self._steps()[:-_KEPT]:
+                shutil.rmtree(self.folder / str(old))
+        except Exception as error:
+            self._failure = error
+
+    def _steps(self) -> list[int]:
+        found = self.folder.iterdir() if self.folder.exists() else ()
+        return sorted(int(path.name) for path in found if path.name.isdecimal())
+
+    def _newest_sound(self) -> int | None:
+        steps = self._steps()
+        for step in reversed(steps):
+            if _is_sound(path := self.folder / str(step)):
+                return step
+            logger.warning(f"The checkpoint {path} is damaged, and has been removed.")
+            shutil.rmtree(path)
+        if steps:
+            logger.warning(f"All checkpoints in {self.folder} were damaged. Training starts again.")
+        return None
+
+
+def _is_sound(folder: Path) -> bool:
+    try:
+        record = json.loads((folder / _RECORD).read_bytes())
+        version, expected = int(record["format_version"]), record.pop("checksum", None)
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return False
+    if version > FORMAT_VERSION:
+        raise UserError(f"{folder} was written by a later release. Upgrade bert_jax to resume it.")
+    try:
+        return digest(record) == expected and all(
+            checksum(folder / name) == value for name, value in record["files"].items()
         )
-        restored = self._manager.restore(step, args=wanted)
-        if restored.progress.pop("format_version") > FORMAT_VERSION:
-            raise UserError(f"{self.folder} was written by a later release. Upgrade bert_jax to resume it.")
-        return restored.state, restored.progress
+    except FileNotFoundError:
+        return False
 
-    def close(self) -> None:
-        if "_manager" in vars(self):
-            self._manager.close()
+
+def _by_name(state: State) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(state)
+    }
+
+
+def _checkpointer(host: int) -> Any:
+    """One that waits for no other host. Orbax is slow to import, so a run that saves nothing never does."""
+    import orbax.checkpoint as ocp
+
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    return ocp.Checkpointer(
+        ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone
+    )

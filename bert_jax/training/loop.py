@@ -10,20 +10,24 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from bert_jax.config.sections import TrainConfig
 from bert_jax.errors import DivergedError
-from bert_jax.models.hardware import shard_costs
 from bert_jax.models.model import Params
 from bert_jax.tasks.objective import Objective
+from bert_jax.training import hosts
 from bert_jax.training.batches import Batches, Source, Step
 from bert_jax.training.checkpoints import Checkpoints
 from bert_jax.training.monitor import Monitor
 from bert_jax.training.optimizers import Optimizer
-from bert_jax.training.parallel import parallel_step
+from bert_jax.training.parallel import JitStep, parallel_step
+from bert_jax.training.signals import StopRequest, deferring_signals, stopped
+from bert_jax.training.step import State
 
 logger = logging.getLogger(__name__)
 
+_SECONDS_BETWEEN_CHECKPOINTS = 600
 _FINAL_SHARE = 0.05  # of the steps, over which the reported training loss is averaged
 
 
@@ -42,6 +46,12 @@ class Job:
     checkpoint_at_end: bool = True
     short_phase: tuple[int, int] | None = None  # the first so many steps have examples of at most this length
 
+    @property
+    def longest_from(self) -> dict[int, int]:
+        """The longest example of each phase, by the phase's first step."""
+        short_steps, short = self.short_phase or (0, 0)
+        return {0: short} if short_steps >= self.steps else {0: short, short_steps: self.longest}
+
 
 @dataclass
 class Progress:
@@ -59,38 +69,95 @@ class Progress:
 
 def train(job: Job, params: Params) -> tuple[Params, Progress]:
     """Trains from `params`, or from the folder's newest checkpoint. Returns weights on the host."""
-    step = parallel_step(job.objective, Optimizer.of(job.config), job.config.parallel)
-    costs = shard_costs(job.objective.model.spec, job.longest)
-    batches = Batches(job.source, job.longest, job.config, job.steps, job.seed, costs, step)
+    config, model = job.config, job.objective.model
+    hosts.require_same("devices and precision", f"{jax.local_device_count()} devices in {model.precision}")
+    step = parallel_step(job.objective, Optimizer.of(config), config.parallel, config.shard, config.remat)
+    batches = Batches(job.source, job.longest_from, config, job.steps, job.seed, model.spec, step)
+    checkpoints = Checkpoints(job.folder / "checkpoints")
+    state, progress = _starting_point(job, params, step, checkpoints)
 
-    with contextlib.ExitStack() as stack:
-        checkpoints = stack.enter_context(contextlib.closing(Checkpoints(job.folder / "checkpoints")))
-        state, progress = step.initial_state(params), Progress()
-        if restored := checkpoints.restore(state):
-            state, progress = restored[0], Progress(**restored[1])
-            logger.info("%s: resuming after step %d", job.title, progress.step)
-        state = step.place(state)
-        monitor = stack.enter_context(
-            contextlib.closing(Monitor(job.folder, job.title, progress.step, job.steps))
-        )
-        upcoming = stack.enter_context(contextlib.closing(batches.starting_at(progress.step)))
-        ledger = _Ledger(job, progress, monitor, step.fetch)
+    with deferring_signals() as stop:
+        try:
+            state = _take_steps(job, state, progress, step, batches, checkpoints, stop)
+        finally:
+            if not stop.is_urgent:
+                checkpoints.wait()
+        params = _finite(job, progress.step, step.fetch(state.params))
+    # After the handlers are gone, so that no signal falls between.
+    if signal := max(hosts.gather(stop.signal)):
+        raise stopped(job.title, signal, progress.step)
+    return params, progress
 
+
+def _starting_point(
+    job: Job, params: Params, step: JitStep, checkpoints: Checkpoints
+) -> tuple[State, Progress]:
+    restored = checkpoints.restore(step.abstract_state(params))
+    hosts.meet()
+    if restored is None:
+        return step.initial_state(params), Progress()
+    logger.info("%s: resuming after step %d", job.title, restored[1]["step"])
+    return step.place(restored[0]), Progress(**restored[1])
+
+
+def _take_steps(
+    job: Job,
+    state: State,
+    progress: Progress,
+    step: JitStep,
+    batches: Batches,
+    checkpoints: Checkpoints,
+    stop: StopRequest,
+) -> State:
+    """Up to the last step, or to the first after which any host has had a signal."""
+    with (
+        contextlib.closing(Monitor(job.folder, job.title, progress.step, job.steps)) as monitor,
+        contextlib.closing(batches.starting_at(progress.step)) as upcoming,
+    ):
+        ledger, last_saved = _Ledger(job, progress, monitor, step.fetch), time.monotonic()
         for number, given in enumerate(upcoming, progress.step + 1):
             if not step.is_compiled(given.batch):
                 with ledger.paused():
                     step.compile(state, given.batch, given.inputs)
+                    hosts.meet()
             state, figures = step(state, given.batch, given.inputs)
             ledger.enter(given, figures)
 
             if number in job.evaluate_at:
                 with ledger.paused():
-                    monitor.record(number, "heldout", job.evaluate(number, step.fetch(state.params)))
-            if number % job.config.checkpoint_every == 0 or (number == job.steps and job.checkpoint_at_end):
+                    scores = job.evaluate(number, _finite(job, number, step.fetch(state.params)))
+                    _finite(job, number, [value for name, value in scores.items() if name.endswith("loss")])
+                    monitor.record(number, "heldout", scores)
+            if number == job.steps:
+                ledger.settle()  # a signal that comes during the last step still gets its checkpoint
+            checkpoints.check()
+            overdue = time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS
+            signals, overdues = zip(*hosts.gather((stop.signal, overdue)), strict=True)
+            at_end = number == job.steps and job.checkpoint_at_end
+            if any(signals) or any(overdues) or at_end or number % job.config.checkpoint_every == 0:
+                if any(signals):
+                    logger.info(
+                        f"{job.title}: saving step {number} and stopping. A second Ctrl-C stops at once."
+                    )
                 with ledger.paused():
-                    checkpoints.save(number, step.fetch(state), asdict(progress))
-        ledger.settle()
-        return step.fetch(state.params), progress
+                    checkpoints.save(number, _finite(job, number, step.fetch(state)), asdict(progress))
+                last_saved = time.monotonic()
+            if any(signals):
+                break
+    return state
+
+
+def _finite(job: Job, step: int, values: Any) -> Any:
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves(values)):
+        raise _diverged(job, step)
+    return values
+
+
+def _diverged(job: Job, step: int) -> DivergedError:
+    return DivergedError(
+        f"{job.title} diverged at step {step}: its loss, gradient or weights are not finite. "
+        f"Try a train.learning_rate below {job.config.learning_rate:g}."
+    )
 
 
 class _Ledger:
@@ -122,10 +189,7 @@ class _Ledger:
         progress.step += 1
         progress.tokens += given.tokens
         if not math.isfinite(sum(terms) + gradient_norm):
-            raise DivergedError(
-                f"{job.title} diverged at step {progress.step}: its loss or gradient is not finite. "
-                f"Try a train.learning_rate below {job.config.learning_rate:g}."
-            )
+            raise _diverged(job, progress.step)
 
         losses = dict(zip(job.objective.terms, terms, strict=True))
         final_steps = math.ceil(_FINAL_SHARE * job.steps)

@@ -1,35 +1,51 @@
 """Shows and records a run as it goes: a progress bar, metrics.jsonl and TensorBoard events."""
 
+import contextlib
 import json
+import mmap
+import os
 import time
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from bert_jax import progress
-from bert_jax.storage import atomic
+from bert_jax.training import hosts
 
 _SECONDS_BETWEEN_REPORTS = 0.5
 
 
 class Monitor:
+    """Does nothing on hosts that don't write."""
+
     def __init__(self, folder: Path, title: str, done: int, steps: int) -> None:
-        self.title, self.steps = title, steps
+        self.title, self.steps, self._active = title, steps, hosts.writes()
+        if not self._active:
+            return
         path = folder / "metrics.jsonl"
         _drop_lines_after(path, done)
-        self._lines = path.open("a", encoding="utf-8", buffering=1)
-        self._board = EventFileWriter(str(folder), flush_secs=10)
-        # Tells TensorBoard to drop the later steps of an earlier attempt.
-        self._board.add_event(
-            Event(wall_time=time.time(), step=done + 1, session_log=SessionLog(status=SessionLog.START))
-        )
+        # Each attempt has a file of events, and TensorBoard reads them in the order of their names.
+        events = folder / f"events.out.tfevents.{time.time():.6f}"
+        with contextlib.ExitStack() as files:
+            self._lines = files.enter_context(path.open("a", encoding="utf-8", buffering=1))
+            # TensorBoard's own writer has a thread, whose failure on a full disk would go unheard.
+            self._board = RecordWriter(files.enter_context(events.open("wb")))
+            self._add_event(file_version="brain.Event:2")
+            # Tells TensorBoard to drop the later steps of an earlier attempt.
+            self._add_event(step=done + 1, session_log=SessionLog(status=SessionLog.START))
+            self._files = files.pop_all()
         self._last_shown = time.monotonic()
         progress.report(title, done, steps, "compiling")
 
     def show(self, step: int, loss: float, tokens_per_second: float, seconds_left: float) -> None:
-        if time.monotonic() - self._last_shown > _SECONDS_BETWEEN_REPORTS and step < self.steps:
+        if (
+            self._active
+            and time.monotonic() - self._last_shown > _SECONDS_BETWEEN_REPORTS
+            and step < self.steps
+        ):
             self._last_shown, left = time.monotonic(), timedelta(seconds=round(seconds_left))
             progress.report(
                 self.title,
@@ -39,19 +55,35 @@ class Monitor:
             )
 
     def record(self, step: int, group: str, values: dict[str, float]) -> None:
-        named = {f"{group}/{name}": value for name, value in values.items()}
-        self._lines.write(json.dumps({"step": step} | named) + "\n")
-        scalars = [{"tag": name, "simple_value": value} for name, value in named.items()]
-        self._board.add_event(Event(wall_time=time.time(), step=step, summary={"value": scalars}))
+        if self._active:
+            named = {f"{group}/{name}": value for name, value in values.items()}
+            self._lines.write(json.dumps({"step": step} | named) + "\n")
+            scalars = [{"tag": name, "simple_value": value} for name, value in named.items()]
+            self._add_event(step=step, summary={"value": scalars})
+
+    def _add_event(self, **fields: Any) -> None:
+        self._board.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._board.flush()
 
     def close(self) -> None:
-        progress.report(self.title, self.steps, self.steps, "ended")
-        self._board.close()
-        self._lines.close()
+        if self._active:
+            progress.report(self.title, self.steps, self.steps, "ended")
+            self._files.close()
 
 
 def _drop_lines_after(path: Path, step: int) -> None:
-    """A resumed run repeats the steps after its checkpoint, and a killed one may have left half a line."""
-    if path.exists():
-        with atomic(path) as draft, path.open("rb") as old, draft.open("wb") as new:
-            new.writelines(line for line in old if line.endswith(b"\n") and json.loads(line)["step"] <= step)
+    """A resumed run repeats the steps after its checkpoint, and a killed one may have left half a line.
+
+    It reads from the end, and so only what it drops.
+    """
+    if not path.exists() or not path.stat().st_size:
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        end = text.rfind(b"\n") + 1
+        while end:
+            start = text.rfind(b"\n", 0, end - 1) + 1
+            with contextlib.suppress(ValueError):
+                if json.loads(text[start:end])["step"] <= step:
+                    break
+            end = start
+    os.truncate(path, end)

@@ -6,13 +6,16 @@ from typing import Any
 import jax
 import numpy as np
 from flax import jax_utils
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.experimental import multihost_utils
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from bert_jax.config.sections import TrainConfig
 from bert_jax.data.packing import Batch
 from bert_jax.errors import UserError
+from bert_jax.models.encoder import rematerialising
 from bert_jax.models.model import Params
 from bert_jax.tasks.objective import Objective
+from bert_jax.training import hosts
 from bert_jax.training.optimizers import Optimizer
 from bert_jax.training.step import State, StepInputs, train_step
 
@@ -20,6 +23,8 @@ _AXIS = "devices"
 
 
 def check_batch_size(config: TrainConfig) -> None:
+    if config.parallel == "pmap" and jax.process_count() > 1:
+        raise UserError("train.parallel=pmap runs on one host. Set train.parallel=jit.")
     devices = jax.device_count()
     shares = devices * (config.accumulation or 1)
     if config.batch_size % shares:
@@ -34,35 +39,67 @@ def check_batch_size(config: TrainConfig) -> None:
 class JitStep:
     """Weights are replicated over a mesh, and the compiler adds the sum of the gradients."""
 
-    def __init__(self, objective: Objective, optimizer: Optimizer) -> None:
-        self.devices = jax.device_count()
-        self.mesh = Mesh(jax.devices(), (_AXIS,))
+    def __init__(
+        self, objective: Objective, optimizer: Optimizer, remat: bool = False, absent_devices: int = 0
+    ) -> None:
+        """With `absent_devices`, the step can only be lowered, for that many."""
+        self.mesh: Any = (
+            AbstractMesh((absent_devices,), (_AXIS,)) if absent_devices else Mesh(jax.devices(), (_AXIS,))
+        )
+        self.devices = self.mesh.size
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
-        self.step = self._wrap(functools.partial(train_step, objective, optimizer))
-        self._initial_optimizer_state = jax.jit(optimizer.direction().init)
+        self.batch_sharding = NamedSharding(self.mesh, PartitionSpec(None, _AXIS))
+
+        def training_step(axis: str | None, *given: Any) -> tuple[State, jax.Array]:
+            with rematerialising(remat):
+                return train_step(objective, optimizer, axis, *given)
+
+        self.step = self._wrap(training_step)
+        self._start = lambda params: State(params, optimizer.direction().init(params))
         self._programs: dict[Any, Any] = {}
 
     def _wrap(self, step: Any) -> Any:
         return jax.jit(functools.partial(step, None), donate_argnums=0, out_shardings=self.replicated)
 
-    def initial_state(self, params: Params) -> State:
-        return State(params, self._initial_optimizer_state(params))
+    def sharding(self, weight: Any) -> NamedSharding:
+        return self.replicated
 
-    def place(self, state: State) -> State:
-        # The step overwrites its state, which must not be the caller's arrays.
-        return jax.device_put(state, self.replicated, may_alias=False)
+    def abstract_state(self, params: Params) -> State:
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.sharding(x)),
+            jax.eval_shape(self._start, params),
+        )
+
+    def initial_state(self, params: Params) -> State:
+        """Made where it belongs: no device ever holds more than its part."""
+        shardings = jax.tree.map(self.sharding, self.abstract_state(params))
+        return jax.jit(self._start, out_shardings=shardings, donate_argnums=0)(self.place(params))
+
+    def place(self, tree: Any) -> Any:
+        """Copies, since the step overwrites its state. Each host gives the same whole arrays."""
+
+        def place(weight: Any) -> jax.Array:
+            whole = np.asarray(weight)
+            return jax.make_array_from_callback(
+                whole.shape, self.sharding(whole), lambda part: np.array(whole[part])
+            )
+
+        return jax.tree.map(place, tree)
 
     def fetch(self, placed: Any) -> Any:
         """One copy on the host, with no device axis."""
         return jax.tree.map(np.array, placed)
 
     def place_batch(self, batch: Batch) -> Batch:
-        """`batch` is [micro-batches × devices, ...]."""
-        by_device = jax.tree.map(lambda x: self._by_device(x), batch)
-        return jax.device_put(by_device, NamedSharding(self.mesh, PartitionSpec(None, _AXIS)))
+        """`batch` is this host's share, [micro-batches × its devices, ...]."""
+        by_device = jax.tree.map(self._by_device, batch)
+        if self.batch_sharding.is_fully_addressable:
+            return jax.device_put(by_device, self.batch_sharding)
+        return jax.make_array_from_process_local_data(self.batch_sharding, by_device)
 
     def _by_device(self, x: np.ndarray) -> np.ndarray:
-        return x.reshape(len(x) // self.devices, self.devices, *x.shape[1:])
+        devices = jax.local_device_count()
+        return x.reshape(len(x) // devices, devices, *x.shape[1:])
 
     def is_compiled(self, batch: Batch) -> bool:
         return _shapes(batch) in self._programs
@@ -78,14 +115,45 @@ def _shapes(batch: Batch) -> tuple[Any, ...]:
     return tuple(None if x is None else x.shape for x in batch)
 
 
+class ShardedStep(JitStep):
+    """Each device stores a part of every matrix and of its optimiser state, and updates that part."""
+
+    def sharding(self, weight: Any) -> NamedSharding:
+        axes = [axis for axis, size in enumerate(weight.shape) if size % self.devices == 0]
+        if weight.ndim < 2 or not axes:
+            return self.replicated
+        longest = max(axes, key=lambda axis: weight.shape[axis])
+        return NamedSharding(self.mesh, PartitionSpec(*[None] * longest, _AXIS))
+
+    def _wrap(self, step: Any) -> Any:
+        constrain = jax.lax.with_sharding_constraint
+
+        def sharded_step(state: State, batch: Batch, inputs: StepInputs) -> tuple[State, jax.Array]:
+            # Gathered once for all micro-batches. Left alone, the compiler might split activations.
+            state = state._replace(params=constrain(state.params, self.replicated))
+            state, figures = step(None, state, batch, inputs)
+            return constrain(state, jax.tree.map(self.sharding, state)), constrain(figures, self.replicated)
+
+        return jax.jit(sharded_step, donate_argnums=0)
+
+    def fetch(self, placed: Any) -> Any:
+        if all(x.is_fully_addressable or x.is_fully_replicated for x in jax.tree.leaves(placed)):
+            return super().fetch(placed)
+        hosts.meet()
+        return super().fetch(multihost_utils.process_allgather(placed, tiled=True))
+
+
 class PmapStep(JitStep):
     """Each device has its own copy of the weights, and the step sums the gradients itself."""
 
     def _wrap(self, step: Any) -> Any:
         return jax.pmap(functools.partial(step, _AXIS), _AXIS, in_axes=(0, 0, None), donate_argnums=0)
 
-    def place(self, state: State) -> State:
-        return jax_utils.replicate(jax.tree.map(np.array, state))
+    def initial_state(self, params: Params) -> State:
+        return self.place(jax.jit(self._start)(params))
+
+    def place(self, tree: Any) -> Any:
+        return jax_utils.replicate(jax.tree.map(np.array, tree))
 
     def fetch(self, placed: Any) -> Any:
         return jax.tree.map(lambda x: np.array(x.addressable_shards[0].data).reshape(x.shape[1:]), placed)
@@ -96,6 +164,9 @@ class PmapStep(JitStep):
 
 
 @functools.lru_cache(maxsize=16)
-def parallel_step(objective: Objective, optimizer: Optimizer, parallel: str) -> JitStep:
+def parallel_step(
+    objective: Objective, optimizer: Optimizer, parallel: str, shard: bool = False, remat: bool = False
+) -> JitStep:
     """Cached, so that runs which differ only in seed, rate or data share a compilation."""
-    return (PmapStep if parallel == "pmap" else JitStep)(objective, optimizer)
+    kind = PmapStep if parallel == "pmap" else ShardedStep if shard else JitStep
+    return kind(objective, optimizer, remat)

@@ -74,14 +74,15 @@ def frozen_examples(model: Transformer, params: Params, examples: Examples, scra
             nothing, nothing, np.arange(len(examples) + 1), labels=examples.labels, features=means
         )
 
-    features = None
     everywhere = replace(examples, targets=np.zeros_like(examples.tokens))
-    for indices in _parts(examples):
-        found = forward(model, params, everywhere.take(indices), _token_features).targets
-        if features is None:
-            with tempfile.TemporaryFile(dir=scratch) as file:
-                features = np.memmap(file, np.float32, "w+", shape=(len(examples.tokens), *found.shape[1:]))
-        features[examples.bounds[indices[0]] : examples.bounds[indices[-1] + 1]] = found
+    # The file has no name, so it is each host's own and goes with its process, however that ends.
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        for indices in _parts(examples):
+            found = forward(model, params, everywhere.take(indices), _token_features).targets
+            # Not through the map, where a full disk would be a bus error.
+            file.write(np.ascontiguousarray(found, np.float32).data)
+        file.flush()
+        features = np.memmap(file, np.float32, "r", shape=(len(examples.tokens), *found.shape[1:]))
     return replace(examples, features=features)
 
 

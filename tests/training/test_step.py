@@ -94,7 +94,7 @@ def test_four_devices_take_the_step_of_one(wrapper):
     batch = packed(examples, rows=1, length=24, multiple=4)
     assert step.devices == 4 and len(batch.tokens) == 8
     given = (
-        step.place(step.initial_state(params)),
+        step.initial_state(params),
         step.place_batch(batch),
         StepInputs(np.int32(2), np.uint32(3), np.float32(1e6)),
     )

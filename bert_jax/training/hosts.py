@@ -1,0 +1,133 @@
+"""Keeps the processes of one run in step. With one process, nothing here waits or costs anything.
+
+They talk through JAX's coordinator, not through the devices: a wait for the devices can't be broken off
+when a host fails, and this one can. So hosts meet here before each program that spans them.
+"""
+
+import contextlib
+import itertools
+import json
+import signal
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from bert_jax.errors import DivergedError, Interrupted, UserError
+
+Value = TypeVar("Value")
+
+_POLL_MILLISECONDS = 500
+_run_numbers = itertools.count()
+
+
+@dataclass
+class _Team:
+    store: Any  # the coordinator's client
+    index: int
+    count: int
+    name: str
+    rounds: int = 0
+
+    def gather(self, value: Any) -> list[Any]:
+        self.rounds += 1
+        here = f"{self.name}/{self.rounds}"
+        if self.index:
+            self.store.key_value_set(f"{here}/{self.index}", json.dumps(value))
+            return json.loads(self._wait_for(f"{here}/all"))
+        others = [json.loads(self._wait_for(f"{here}/{index}")) for index in range(1, self.count)]
+        everyone = json.dumps([value, *others])
+        self.store.key_value_set(f"{here}/all", everyone)
+        self.store.key_value_delete(f"{self.name}/{self.rounds - 1}")
+        return json.loads(everyone)
+
+    def announce(self, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            failure = {"signal": getattr(error, "signal", signal.SIGINT), "message": str(error) or "Stopped."}
+        else:
+            message = str(error) if isinstance(error, UserError) else repr(error)
+            failure = {"diverged": isinstance(error, DivergedError), "message": message}
+        if not self._failures():
+            self.store.key_value_set(f"{self.name}/failures/{self.index}", json.dumps(failure))
+
+    def _failures(self) -> list[tuple[str, str]]:
+        return self.store.key_value_dir_get(f"{self.name}/failures")
+
+    def _wait_for(self, key: str) -> str:
+        failures: list[tuple[str, str]] = []
+        while True:
+            try:
+                return self.store.blocking_key_value_get(key, _POLL_MILLISECONDS)
+            except RuntimeError as error:
+                if "DEADLINE_EXCEEDED" not in str(error):
+                    raise
+            if failures:
+                raise _error_of(*failures[0])
+            # One more try follows: the key may have been set just before the failure.
+            failures = self._failures()
+
+
+def _error_of(key: str, announced: str) -> BaseException:
+    failure = json.loads(announced)
+    if "signal" in failure:
+        return Interrupted(failure["message"], failure["signal"])
+    if failure["diverged"]:
+        return DivergedError(failure["message"])
+    return UserError(f"Process {key.rpartition('/')[2]} failed: {failure['message']}")
+
+
+_team: ContextVar[_Team | None] = ContextVar("team", default=None)
+
+
+@contextlib.contextmanager
+def together(store: Any, index: int, count: int) -> Iterator[None]:
+    """In the block, this thread is one of `count` that make the same calls. If one fails, all do."""
+    team = _Team(store, index, count, f"bert_jax/{next(_run_numbers)}")
+    token = _team.set(team)
+    try:
+        yield
+        meet()
+    except BaseException as error:
+        with contextlib.suppress(RuntimeError):  # the coordinator may be what failed
+            team.announce(error)
+        raise
+    finally:
+        _team.reset(token)
+
+
+def count() -> int:
+    return team.count if (team := _team.get()) else 1
+
+
+def index() -> int:
+    return team.index if (team := _team.get()) else 0
+
+
+def writes() -> bool:
+    """Whether this is the one host that writes to the run's folder."""
+    return index() == 0
+
+
+def gather(value: Value) -> list[Value]:
+    """Each host's value, which must suit JSON."""
+    return team.gather(value) if (team := _team.get()) else [value]
+
+
+def meet() -> None:
+    gather(None)
+
+
+def ask_writer(question: Callable[[], Value]) -> Value:
+    """Only the writer calls `question`, and all get its answer: others may see the folder late."""
+    answer: Any = question() if writes() else None
+    return gather(answer)[0]
+
+
+def require_same(what: str, value: Any) -> None:
+    values = gather(value)
+    for other, theirs in enumerate(values):
+        if theirs != values[0]:
+            raise UserError(
+                f"The hosts differ in {what}: process 0 has {values[0]} and process {other} has {theirs}. "
+                "Run the same command on machines of one kind."
+            )
