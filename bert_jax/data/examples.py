@@ -1,7 +1,8 @@
 """Examples of different lengths, held end to end."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -65,6 +66,14 @@ class Examples:
             labels=None if self.labels is None else self.labels[indices],
             features=None if self.features is None else self.features[places],
         )
+
+
+def concatenate(parts: Sequence[Examples]) -> Examples:
+    arrays: dict[str, Any] = {
+        name: None if value is None else np.concatenate([getattr(part, name) for part in parts])
+        for name, value in vars(parts[0]).items()
+    }
+    return Examples(**arrays | {"bounds": bounds_of(np.concatenate([part.lengths for part in parts]))})
 
 
 @dataclass(frozen=True)

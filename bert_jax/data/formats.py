@@ -12,14 +12,13 @@ from bert_jax.config.sections import InputFormat
 from bert_jax.data.corpus import CorpusPart
 from bert_jax.data.examples import Examples, Slices, assemble, bounds_of, fit_pair, ranges, special_count
 from bert_jax.data.randomness import below, stream, uniform
-from bert_jax.errors import UserError
 from bert_jax.tokenization import Template
 
 INDEX_COLUMNS = 5
 # Each example starts where the last one ended. To find many at once, the text is cut into chains:
 # at document starts where examples stop there anyway, and else once in about this many examples.
 _CHAIN_EXAMPLES = 512
-_CHAINS_AT_ONCE = 4096
+_MARKS_AT_ONCE, _TOKENS_AT_ONCE = 512, 1 << 25
 
 # From each chain's place and end: the index rows of the next examples, and the places after them.
 Advance = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -32,12 +31,6 @@ class Format:
         self.sentences, self.documents = np.asarray(part.sentence_starts), np.asarray(part.document_starts)
         self.has_pairs = name.endswith("-pair")
         self.budget = max_length - special_count(template, self.has_pairs)
-        if self.has_pairs and part.num_documents < 2:
-            raise UserError(
-                f"data.format={name} draws random segments from other documents, but the corpus has only "
-                "one document to train on. Separate documents with blank lines or into files, or use "
-                "data.format=full-sentences with nsp=false."
-            )
 
     def index(self) -> Iterator[np.ndarray]:
         """The index, in corpus order, in blocks of int64 [examples, 5]."""
@@ -47,10 +40,8 @@ class Format:
             "full-sentences": self._sentences,
             "doc-sentences": self._sentences,
         }[self.name]
-        cuts = self._chain_cuts()
-        for first in range(0, len(cuts) - 1, _CHAINS_AT_ONCE):
-            chains = cuts[first : first + _CHAINS_AT_ONCE + 1]
-            at, ends, found = chains[:-1], chains[1:], []
+        for cuts in self._chain_cuts():
+            at, ends, found = cuts[:-1], cuts[1:], []
             while len(at):
                 rows, at = advance(at, ends)
                 found.append(rows)
@@ -72,10 +63,27 @@ class Format:
             )
         return assemble(self.template, self._with_separators(first))
 
-    def _chain_cuts(self) -> np.ndarray:
-        marks = np.arange(0, len(self.tokens), _CHAIN_EXAMPLES * self.budget)
-        cuts = self.sentences[np.searchsorted(self.sentences, marks)]
-        return np.union1d(cuts, self.documents[-1:] if self.name == "full-sentences" else self.documents)
+    def sentences_from(self, starts: np.ndarray, ends: np.ndarray | None = None) -> np.ndarray:
+        """Index rows of whole sentences in one document, up to `ends` or from the sentences at `starts`."""
+        document_ends = self.documents[self._document_of(starts) + 1]
+        if ends is None:
+            return self._sentences(self.sentences[self._sentence_of(starts)], document_ends)[0]
+        return self._sentences(starts, np.minimum(ends, document_ends))[0]
+
+    def _chain_cuts(self) -> Iterator[np.ndarray]:
+        """The chains' edges, for one block of the text after another, so that memory stays constant."""
+        first, end = int(self.sentences[0]), int(self.sentences[-1])
+        chain = _CHAIN_EXAMPLES * self.budget
+        block = chain * max(1, min(_MARKS_AT_ONCE, _TOKENS_AT_ONCE // chain))
+        for start in range(first, end, block):
+            marks = np.minimum(np.arange(start, start + block + 1, chain), end)
+            cuts = np.unique(self.sentences[np.searchsorted(self.sentences, marks)])
+            if self.name != "full-sentences":
+                cuts = np.union1d(
+                    cuts, self.documents[slice(*np.searchsorted(self.documents, cuts[[0, -1]]))]
+                )
+            if len(cuts) > 1:
+                yield cuts
 
     def _document_of(self, places: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.documents, places, "right") - 1

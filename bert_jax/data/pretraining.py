@@ -1,25 +1,26 @@
-"""The masked examples of any pretraining step, from the step's number alone."""
+"""The examples of any pretraining step, with their targets, from the step's number alone."""
 
-import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from filelock import FileLock
 
-from bert_jax.config.sections import InputFormat, MaskingConfig, PretrainConfig
-from bert_jax.data.corpus import Corpus, CorpusPart
-from bert_jax.data.examples import Examples, bounds_of
-from bert_jax.data.formats import INDEX_COLUMNS, Format
-from bert_jax.data.masking import Masker
-from bert_jax.data.randomness import address, permute, shuffled, stream
+from bert_jax.config.sections import PretrainConfig
+from bert_jax.data.corpus import Corpus
+from bert_jax.data.example_index import ExampleIndex, sampled
+from bert_jax.data.examples import Examples, concatenate
+from bert_jax.data.formats import Format
+from bert_jax.data.masking import target_maker
+from bert_jax.data.mixture import Member, Mixture
+from bert_jax.data.phase import Phase
+from bert_jax.data.randomness import address, stream
+from bert_jax.data.scored import heldout_examples, with_fixed_targets
 from bert_jax.errors import UserError
-from bert_jax.storage import atomic, cache_dir, digest
-from bert_jax.tokenization import Tokenizer
 
-_INDEX_VERSION = 2
-_WINDOW_STEPS = 16
+__all__ = ["Draw", "PretrainingData", "heldout_examples"]
+
+_SEEN_TOKENS = 16_384
 
 
 class Draw(NamedTuple):
@@ -30,81 +31,123 @@ class Draw(NamedTuple):
 
 
 class PretrainingData:
-    """Steps hold batch_size × max_length tokens, give or take an example, whatever the format."""
+    """Steps hold batch_size × their phase's length in tokens, give or take an example, in any format."""
 
-    def __init__(self, corpus: Corpus, config: PretrainConfig) -> None:
+    def __init__(self, text: Corpus | Mixture, config: PretrainConfig) -> None:
+        self.config, self.mixture = config, text if isinstance(text, Mixture) else Mixture.of(text)
+        _require_known_tokens(self.mixture)
         data = config.data
-        _require_known_tokens(corpus)
-        self.config = config
-        self.format = Format(corpus.train, data.format, data.max_length, corpus.tokenizer.template)
-        self.masker = Masker(config.masking, corpus.tokenizer)
-        self.index, self.num_tokens = _cached_index(
-            self.format, [corpus.identity, data.format, data.max_length]
-        )
-        if data.max_tokens is not None and data.max_tokens < self.num_tokens:
-            self.index = _sample(self.index, data.max_tokens / self.num_tokens)
-            self.num_tokens = int(self.format.lengths(self.index).sum())
+        self._add_targets = target_maker(config.objective, config.masking, self.mixture.tokenizer)
+        self.long = self._phase("", data.max_length)
+        self.short = self._phase("short ", data.short_length) if data.short_length else None
+        self.tokens_per_step, self.num_tokens = self.long.tokens_per_step, self.long.num_tokens
 
-        if config.nsp:
-            _require_true_pairs(self.index)
-
-        self.tokens_per_step = config.train.batch_size * data.max_length
-        steps_per_epoch = self.num_tokens / self.tokens_per_step
-        self.steps = config.train.steps or math.ceil((config.train.epochs or 0) * steps_per_epoch)
-        self.epochs = self.steps / steps_per_epoch
-        self._window = functools.lru_cache(maxsize=1)(self._find_window)
+        self.steps = config.train.steps or math.ceil((config.train.epochs or 0) * self._steps_per_epoch())
+        self.short_steps = min(round(data.short_share * self.steps), self.steps - 1) if self.short else 0
+        self._phases = [(self.short, self.short_steps)] if self.short else []
+        self._phases.append((self.long, self.steps - self.short_steps))
+        self.total_tokens = sum(steps * phase.tokens_per_step for phase, steps in self._phases)
+        self.epochs = sum(steps / (phase.num_tokens / phase.tokens_per_step) for phase, steps in self._phases)
+        self.member_epochs: list[float] = np.sum([p.epochs(steps) for p, steps in self._phases], 0).tolist()
+        if config.masking.function:
+            self._try_own_function()
 
     def examples(self, step: int, seed: int) -> Examples:
         drawn = self.draw(step, seed)
         return drawn.take(np.arange(len(drawn.lengths)))
 
     def draw(self, step: int, seed: int) -> Draw:
-        indices, epochs, steps = self._window(step // _WINDOW_STEPS, seed)
-        mine = steps == step % _WINDOW_STEPS
+        phase = self.short if self.short and step < self.short_steps else self.long
+        picks = phase.picks(step - self.short_steps * (phase is self.long), seed)
         masking = self.config.masking
-        copies = epochs[mine] % masking.copies if masking.mode == "static" else epochs[mine]
-        keys = address(stream("mask", seed), indices[mine], copies)
-        rows = self.index[indices[mine]]
-        return Draw(
-            self.format.lengths(rows), lambda some: self.masker(self.format.examples(rows[some]), keys[some])
+        copies = picks.epochs % masking.copies if masking.mode == "static" else picks.epochs
+        streams = [stream(phase.stream_name("mask", member), seed) for member in range(len(phase.indexes))]
+        keys = address(np.concatenate(streams)[picks.members], picks.indices, copies)
+
+        def take(some: np.ndarray) -> Examples:
+            members, indices = picks.members[some], picks.indices[some]
+            parts = [
+                index.layout.examples(index.rows[indices[members == member]])
+                for member, index in enumerate(phase.indexes)
+            ]
+            places = np.argsort(np.argsort(members, kind="stable"))
+            return self._add_targets(concatenate(parts).take(places) if parts[1:] else parts[0], keys[some])
+
+        return Draw(picks.lengths, take)
+
+    def seen_examples(self, max_length: int) -> Examples | None:
+        """Text that the run trains on more than once, if any, laid out and masked as held-out text is."""
+        repeated = [member for member, epochs in enumerate(self.member_epochs) if epochs > 1]
+        count = _SEEN_TOKENS // (max_length * max(1, len(repeated)))
+        chosen = [self._seen_rows(member, max(1, count), max_length) for member in repeated]
+        return with_fixed_targets(chosen, self.mixture.tokenizer, self.config.objective) if chosen else None
+
+    def _seen_rows(self, member: int, count: int, max_length: int) -> tuple[Format, np.ndarray]:
+        phase, steps = max(self._phases, key=lambda each: each[0].epochs(each[1])[member])
+        index, epochs = phase.indexes[member], phase.epochs(steps)[member]
+        # After a whole epoch any example will do, so all seeds can be scored on the same ones.
+        seed, known = (
+            (0, len(index)) if epochs > 1 else (self.config.seed, math.ceil(epochs * len(index) / 2))
+        )
+        rows = index.rows[phase.order(member, 0, min(4 * count, known), seed)[0]]
+        rows = rows[np.argsort(rows[:, 4], kind="stable")[:count]]  # a true pair is the longer stretch
+        template = self.mixture.tokenizer.template
+        layout = Format(self.mixture.members[member].text, "doc-sentences", max_length, template)
+        if epochs > 1 and self.config.data.max_tokens is None:
+            return layout, layout.sentences_from(rows[:, 0])
+        return layout, layout.sentences_from(
+            rows[:, 0], rows[:, 0] + rows[:, 1] + rows[:, 3] * (1 - rows[:, 4])
         )
 
-    def _find_window(self, window: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A window of steps takes a fixed stretch of the shuffled examples and shares it out by tokens.
+    def _phase(self, name: str, length: int) -> Phase:
+        data, members = self.config.data, self.mixture.members
+        indexes = [self._index(member, length) for member in members]
+        tokens = sum(index.num_tokens for index in indexes)
+        if data.max_tokens is not None and data.max_tokens < tokens:
+            indexes = [index.sample(data.max_tokens / tokens) for index in indexes]
+        if self.config.nsp:
+            for member, index in zip(members, indexes, strict=True):
+                _require_true_pairs(member, index)
+        return Phase(name, indexes, data.weights, self.config.train.batch_size * length)
 
-        Returns each example's index, epoch, and step within the window.
-        """
-        size = len(self.index)
-        first, end = (
-            w * _WINDOW_STEPS * self.tokens_per_step * size // self.num_tokens for w in (window, window + 1)
-        )
-        indices, epochs = shuffled(first, end, size, seed)
-        bounds = bounds_of(self.format.lengths(self.index[indices]))
-        steps, place = (bounds[:-1] + bounds[1:]) * _WINDOW_STEPS // (2 * bounds[-1]), np.arange(len(indices))
-        # At batch size 1, a long example could straddle a step and leave it empty.
-        steps = np.minimum.accumulate(steps - place) + place
-        return indices, epochs, np.maximum(steps, _WINDOW_STEPS - len(indices) + place)
+    def _index(self, member: Member, length: int) -> ExampleIndex:
+        data = self.config.data
+        if data.has_pairs and member.text.num_documents < 2:
+            raise UserError(
+                f"data.format={data.format} draws random segments from other documents, but {member.name} "
+                "has only one document to train on. Separate documents with blank lines or into files, or "
+                "use data.format=full-sentences with nsp=false."
+            )
+        layout = Format(member.text, data.format, length, self.mixture.tokenizer.template)
+        return ExampleIndex.of(layout, (member.identity, data.format, length))
+
+    def _steps_per_epoch(self) -> float:
+        long = self.num_tokens / self.tokens_per_step
+        if self.short is None:
+            return long
+        share = self.config.data.short_share
+        return 1 / (share * self.short.tokens_per_step / self.short.num_tokens + (1 - share) / long)
+
+    def _try_own_function(self) -> None:
+        for step in {0, self.short_steps}:
+            drawn = self.draw(step, self.config.seed)
+            some = np.arange(min(len(drawn.lengths), 256))
+            first, again = drawn.take(some), drawn.take(some[::-1]).take(some[::-1])
+            if not first.target_counts.any():
+                raise UserError(
+                    f"{self.config.masking.function} chose no target in {len(some)} examples. "
+                    "Return True for the tokens to predict."
+                )
+            if not np.array_equal(np.asarray(first.targets), np.asarray(again.targets)):
+                raise UserError(
+                    f"{self.config.masking.function} chose other targets when asked again, so the run "
+                    "could not be repeated or resumed. Take all randomness from its argument rng."
+                )
 
 
-def heldout_examples(
-    part: CorpusPart, tokenizer: Tokenizer, name: InputFormat, max_length: int, max_tokens: int
-) -> Examples:
-    """Held-out examples under BERT's masking. No training setting or seed changes them."""
-    layout = Format(part, name, max_length, tokenizer.template)
-    index = np.concatenate(list(layout.index()))
-    index = _sample(index, max_tokens / layout.lengths(index).sum())
-    keys = address(stream("held-out mask"), index[:, 0])
-    masked = Masker(MaskingConfig(), tokenizer)(layout.examples(index), keys)
-    if not masked.target_counts.any():
-        raise UserError(
-            "The text to score has only tokens that the tokenizer doesn't know. Check its language."
-        )
-    return masked
-
-
-def _require_known_tokens(corpus: Corpus) -> None:
-    unknown_id = corpus.tokenizer.unk_id
-    share = 0 if unknown_id is None else corpus.token_counts[unknown_id] / corpus.token_counts.sum()
+def _require_known_tokens(mixture: Mixture) -> None:
+    unknown_id, counts = mixture.tokenizer.unk_id, mixture.token_counts
+    share = 0 if unknown_id is None else counts[unknown_id] / counts.sum()
     if share > 0.5:
         raise UserError(
             f"{share:.0%} of the corpus's tokens are unknown to the tokenizer. Choose a model made for this "
@@ -112,34 +155,10 @@ def _require_known_tokens(corpus: Corpus) -> None:
         )
 
 
-def _require_true_pairs(index: np.ndarray) -> None:
-    is_random = _sample(index, 1000 / len(index))[:, 4]
+def _require_true_pairs(member: Member, index: ExampleIndex) -> None:
+    is_random = index.rows[sampled(len(index), 1000 / len(index)), 4]
     if len(is_random) >= 20 and is_random.mean() > 0.9:
         raise UserError(
             "NSP has next to no true pairs to learn from: nearly every document is a single sentence. "
-            "Check how the corpus was split into documents, or set nsp=false."
+            f"Check how {member.name} was split into documents, or set nsp=false."
         )
-
-
-def _sample(index: np.ndarray, share: float) -> np.ndarray:
-    count = min(len(index), max(1, round(share * len(index))))
-    return index[np.sort(permute(np.arange(count), len(index), stream("sample")))]
-
-
-def _cached_index(layout: Format, identity: list[object]) -> tuple[np.ndarray, int]:
-    """The memory-mapped index and its number of tokens, which the file's last row holds."""
-
-    def blocks() -> Iterator[np.ndarray]:
-        tokens = 0
-        for block in layout.index():
-            tokens += int(layout.lengths(block).sum())
-            yield block
-        yield np.full((1, INDEX_COLUMNS), tokens)
-
-    path = cache_dir("examples") / digest([_INDEX_VERSION, *identity])
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            with atomic(path) as draft, draft.open("wb") as file:
-                file.writelines(block.astype("<i8").tobytes() for block in blocks())
-    rows = np.asarray(np.memmap(path, "<i8", "r")).reshape(-1, INDEX_COLUMNS)
-    return rows[:-1], int(rows[-1, 0])

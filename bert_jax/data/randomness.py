@@ -53,7 +53,9 @@ def permute(indices: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
     return values.astype(np.int64)
 
 
-def shuffled(first: int, end: int, size: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def shuffled(
+    first: int, end: int, size: int, seed: int, name: str = "order"
+) -> tuple[np.ndarray, np.ndarray]:
     """Items [first, end) of an endless run of epochs over range(size): their indices and epochs."""
     epochs, places = np.divmod(np.arange(first, end), size)
-    return permute(places, size, address(stream("order", seed), epochs)), epochs
+    return permute(places, size, address(stream(name, seed), epochs)), epochs

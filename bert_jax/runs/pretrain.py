@@ -2,20 +2,24 @@
 
 import logging
 from dataclasses import asdict, replace
+from typing import Any
 
 from bert_jax.config.presets import PRESETS
+from bert_jax.config.references import reference_identity
 from bert_jax.config.sections import PretrainConfig
 from bert_jax.config.spec import HeadSpec
 from bert_jax.data.corpus import Corpus
+from bert_jax.data.mixture import Mixture
 from bert_jax.data.prepare import prepare_corpus
-from bert_jax.data.pretraining import PretrainingData, heldout_examples
-from bert_jax.hub.load import load_model
+from bert_jax.data.pretraining import PretrainingData
+from bert_jax.data.scored import heldout_examples
+from bert_jax.errors import UserError
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.hardware import resolve_precision
 from bert_jax.models.model import Params, Transformer, init_params
 from bert_jax.runs.common import adapt, provenance, save_model
 from bert_jax.runs.folder import Result, RunFolder
-from bert_jax.runs.pretrain_plan import PretrainPlan
+from bert_jax.runs.pretrain_plan import PretrainPlan, starting_model
 from bert_jax.tasks import pretraining
 from bert_jax.training.loop import Job, Progress, train
 from bert_jax.training.parallel import check_batch_size
@@ -26,6 +30,9 @@ logger = logging.getLogger(__name__)
 def prepare(plan: PretrainPlan) -> tuple[Corpus, PretrainingData]:
     """Refuses all that can be refused before training."""
     check_batch_size(plan.config.train)
+    function = plan.config.masking.function
+    if function and reference_identity(function) != plan.inputs["masking_function"]:
+        raise UserError(f"{function} has changed since the run was planned. Repeat the command.")
     corpus = prepare_corpus(plan.corpus)
     return corpus, PretrainingData(corpus, plan.config)
 
@@ -36,7 +43,8 @@ def run(plan: PretrainPlan, folder: RunFolder, title: str) -> Result:
     if is_new:
         config = replace(config, model=replace(config.model, vocab_size=corpus.tokenizer.vocab_size))
     heads = HeadSpec(mlm=True, nsp=config.nsp and not plan.untrained)
-    start = None if is_new else load_model(plan.model)
+    start = None if is_new else starting_model(plan.model, plan.inputs["model"])
+    starting_model.cache_clear()
     if start is not None and "pooler" in start.params:
         heads = replace(heads, pooler=not heads.nsp)
     model = Transformer(config.model, heads, resolve_precision(config.precision))
@@ -55,17 +63,17 @@ def run(plan: PretrainPlan, folder: RunFolder, title: str) -> Result:
         metrics: dict[str, float] = {}
         progress = Progress()
         if not plan.untrained:
-            params, progress, metrics = _train(model, params, config, corpus, data, folder, title)
-        bundle = Bundle(config.model, heads, params, corpus.tokenizer, task="mlm")
+            params, progress, metrics = _train(model, params, config, data, folder, title)
+        bundle = Bundle(
+            config.model, heads, params, corpus.tokenizer, task="mlm" if plan.untrained else config.objective
+        )
         save_model(bundle, folder)
-        sizes = {"corpus_tokens": corpus.train.num_tokens, "epoch_tokens": data.num_tokens}
         return folder.finish(
             {
                 "kind": "pretrain",
                 "identity": plan.identity,
                 "metrics": metrics,
-                "data": sizes
-                | {"documents": corpus.train.num_documents, "epochs": progress.tokens / data.num_tokens},
+                "data": _sizes(data, progress.tokens),
                 "provenance": provenance(model, bundle, plan.inputs, progress),
             }
         )
@@ -75,23 +83,20 @@ def _train(
     model: Transformer,
     params: Params,
     config: PretrainConfig,
-    corpus: Corpus,
     data: PretrainingData,
     folder: RunFolder,
     title: str,
 ) -> tuple[Params, Progress, dict[str, float]]:
-    logger.info(
-        f"{title}: {data.steps:,} steps of {data.tokens_per_step:,} tokens, {data.epochs:.2f} epochs."
-    )
+    _describe(data, title)
     every = config.heldout.every or data.steps
     scores: dict[str, float] = {}
 
     def evaluate(step: int, params: Params) -> dict[str, float]:
-        scores.update(heldout_metrics(model, params, corpus, config))
+        scores.update(heldout_metrics(model, params, data.mixture, config))
         return scores
 
     job = Job(
-        objective=pretraining.objective(model),
+        objective=pretraining.objective(model, config.objective),
         source=data.examples,
         longest=config.data.max_length,
         steps=data.steps,
@@ -101,23 +106,69 @@ def _train(
         title=title,
         evaluate=evaluate,
         evaluate_at={*range(every, data.steps, every), data.steps},
+        short_phase=(data.short_steps, short)
+        if (short := config.data.short_length) and data.short_steps
+        else None,
     )
     params, progress = train(job, params)
     losses = {f"train_{name}": loss for name, loss in progress.final_losses.items()}
     # A run that resumes from its last step has not evaluated yet.
-    metrics = (scores or evaluate(data.steps, params)) | losses
+    metrics = (scores or evaluate(data.steps, params)) | losses | _seen_metrics(model, params, data)
     return params, progress, metrics | {"tokens_per_second": progress.tokens_per_second}
 
 
 def heldout_metrics(
-    model: Transformer, params: Params, corpus: Corpus, config: PretrainConfig
+    model: Transformer, params: Params, mixture: Mixture, config: PretrainConfig
 ) -> dict[str, float]:
-    """On the same examples and masks, whatever format and masking the model was trained on."""
-    sizes = config.heldout.max_length or config.data.max_length, config.heldout.max_tokens
-    masked = heldout_examples(corpus.heldout, corpus.tokenizer, "doc-sentences", *sizes)
-    metrics = pretraining.mlm_metrics(model, params, masked, corpus.token_counts) | {"examples": len(masked)}
-    if model.heads.nsp and corpus.heldout.num_documents > 1:
-        metrics["nsp_accuracy"] = pretraining.nsp_accuracy(
-            model, params, heldout_examples(corpus.heldout, corpus.tokenizer, "segment-pair", *sizes)
-        )
+    """On the same examples and masks, whatever format, masking and weights the model was trained on."""
+    sizes = _scored_length(config), config.heldout.max_tokens
+    parts, tokenizer = [corpus.heldout for corpus in mixture.corpora], mixture.tokenizer
+    examples = heldout_examples(parts, tokenizer, "doc-sentences", *sizes, config.objective)
+    metrics = pretraining.mlm_metrics(model, params, examples, mixture.token_counts, config.objective)
+    metrics["examples"] = len(examples)
+    if model.heads.nsp and (parts := [part for part in parts if part.num_documents > 1]):
+        pairs = heldout_examples(parts, tokenizer, "segment-pair", *sizes)
+        metrics["nsp_accuracy"] = pretraining.nsp_accuracy(model, params, pairs)
     return metrics
+
+
+def _seen_metrics(model: Transformer, params: Params, data: PretrainingData) -> dict[str, float]:
+    """The held-out losses, but on repeated training text: they are far lower if it was memorised."""
+    if (seen := data.seen_examples(_scored_length(data.config))) is None:
+        return {}
+    metrics = pretraining.mlm_metrics(model, params, seen, data.mixture.token_counts, data.config.objective)
+    return {f"seen_{name}": value for name, value in metrics.items() if name.endswith("_loss")}
+
+
+def _scored_length(config: PretrainConfig) -> int:
+    return config.heldout.max_length or config.data.max_length
+
+
+def _describe(data: PretrainingData, title: str) -> None:
+    steps = f"{data.steps - data.short_steps:,} steps of {data.tokens_per_step:,} tokens"
+    if data.short:
+        steps = f"{data.short_steps:,} steps of {data.short.tokens_per_step:,} tokens, then {steps}"
+    logger.info(f"{title}: {steps}, {data.epochs:.2f} epochs.")
+    for each in _sizes(data, data.total_tokens).get("corpora", ()):
+        logger.info(f"{title}: {each['share']:.0%} from {each['name']}, {each['epochs']:.2f} epochs.")
+
+
+def _sizes(data: PretrainingData, tokens_seen: int) -> dict[str, Any]:
+    members, done = data.mixture.members, tokens_seen / data.total_tokens
+    sizes: dict[str, Any] = {
+        "corpus_tokens": sum(member.text.num_tokens for member in members),
+        "epoch_tokens": data.num_tokens,
+        "documents": sum(member.text.num_documents for member in members),
+        "epochs": done * data.epochs,
+    }
+    if len(members) > 1:
+        sizes["corpora"] = [
+            {
+                "name": member.name,
+                "tokens": member.text.num_tokens,
+                "share": float(share),
+                "epochs": done * epochs,
+            }
+            for member, share, epochs in zip(members, data.long.shares, data.member_epochs, strict=True)
+        ]
+    return sizes

@@ -1,12 +1,14 @@
 """The plan of a pretraining run."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bert_jax.config.overrides import Overrides, flatten, identity_settings, override
 from bert_jax.config.presets import PRESETS
+from bert_jax.config.references import reference_identity
 from bert_jax.config.sections import PretrainConfig, TokenizerConfig
 from bert_jax.data.corpus import Corpus, is_corpus
 from bert_jax.data.labelled import Columns
@@ -17,6 +19,9 @@ from bert_jax.runs.plans import RESULTS_VERSION
 from bert_jax.storage import digest
 from bert_jax.tokenization import KINDS, Tokenizer
 
+if TYPE_CHECKING:
+    from bert_jax.models.bundle import Bundle
+
 _CONTINUED_RECIPE = {"nsp": False, "data.format": "doc-sentences", "train.learning_rate": 5e-5}
 _CORPUS_KEYS = ("tokenizer.kind", "tokenizer.vocab_size", "tokenizer.lowercase", "data.heldout_fraction")
 
@@ -26,15 +31,19 @@ class PretrainPlan:
     config: PretrainConfig
     model: str  # a preset, or the model to continue from
     corpus: CorpusRequest
-    inputs: dict[str, str]  # the identities of the corpus and of any model to continue from
+    inputs: dict[str, str]  # the identities of the "corpus" and of any "model", "mixture", "masking_function"
     untrained: bool = False  # only saves the initial weights, as a control
 
     @property
     def identity(self) -> str:
-        settings = identity_settings(self.config)
+        settings, inputs = identity_settings(self.config), self.inputs
         if self.untrained:
             settings = {key: value for key, value in settings.items() if key.startswith(("model.", "seed"))}
-        return digest(["pretrain", RESULTS_VERSION, settings, self.inputs, self.untrained])
+            # The text matters only if the tokenizer comes from it.
+            inputs = {key: value for key, value in inputs.items() if key in ("corpus", "model")}
+            if isinstance(self.corpus.tokenizer, Tokenizer):
+                inputs["corpus"] = self.corpus.tokenizer.digest
+        return digest(["pretrain", RESULTS_VERSION, settings, inputs, self.untrained])
 
 
 def corpus_request(
@@ -65,8 +74,14 @@ def plan_pretraining(
         if fixed := sorted(key for key in given if key.startswith("tokenizer.")):
             raise UserError(f"{fixed[0]} can't change: {model} comes with its tokenizer.")
         inputs["model"] = model_digest(locate(model))
-        base = _continued(model)
-    config = override(PretrainConfig(), base, *layers)
+        base = _continued(model, inputs["model"])
+    config = _configured(base, layers)
+    if function := config.masking.function:
+        if config.objective == "next-token":
+            raise UserError("objective=next-token masks nothing. Set masking.function=None.")
+        inputs["masking_function"] = reference_identity(function)
+        file, _, name = function.rpartition(":")  # workers may start in another folder
+        config = override(config, {"masking.function": f"{Path(file).resolve()}:{name}"})
     request = corpus_request(corpus, config.tokenizer, config.data.heldout_fraction, columns)
     tokenizer = request.tokenizer
     if len(corpus) == 1 and is_corpus(corpus[0]):
@@ -82,14 +97,38 @@ def plan_pretraining(
     return PretrainPlan(config, model, request, inputs | {"corpus": corpus_identity(request)})
 
 
+def _configured(base: Overrides, layers: Sequence[Overrides]) -> PretrainConfig:
+    mean_pooled = override(PretrainConfig(), base, {"model.pooling": "mean"}, *layers)
+    if not mean_pooled.model.causal:
+        return override(PretrainConfig(), base, *layers)
+    if mean_pooled.model.pooling == "cls":
+        raise UserError("With model.causal=true the first token sees no text. Set model.pooling=mean.")
+    return mean_pooled
+
+
 def _misspelt_preset(name: str) -> UserError | None:
     """Hub names without an owner, like bert-base-uncased, are longer than any preset's."""
     return unknown("preset", name, PRESETS) if name.count("-") < 2 and not name.startswith("distil") else None
 
 
-def _continued(model: str) -> dict[str, Any]:
+@functools.lru_cache(maxsize=1)
+def starting_model(name: str, identity: str) -> "Bundle":
+    """Loaded once for both the plan and the run."""
     from bert_jax.hub.load import load_model
 
-    spec = load_model(model).spec
+    if model_digest(locate(name)) != identity:
+        raise UserError(f"{name} has changed since the run was planned. Repeat the command.")
+    return load_model(name)
+
+
+def _continued(model: str, identity: str) -> dict[str, Any]:
+    start = starting_model(model, identity)
+    spec, objective = start.spec, {"objective": "next-token" if start.task == "next-token" else "mlm"}
     length = {"data.max_length": min(128, spec.max_positions)}
-    return flatten(spec, "model.") | _CONTINUED_RECIPE | length | {"tokenizer.kind": str(locate(model))}
+    return (
+        flatten(spec, "model.")
+        | _CONTINUED_RECIPE
+        | length
+        | objective
+        | {"tokenizer.kind": str(locate(model))}
+    )

@@ -1,4 +1,4 @@
-"""Masked language modelling, with or without next-sentence prediction."""
+"""Masked or left-to-right language modelling, and next-sentence prediction."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,11 +10,13 @@ from bert_jax.models.forward import forward
 from bert_jax.models.model import Params, Slots, Transformer
 from bert_jax.tasks.objective import Objective, cross_entropy, example_class_loss, target_class_loss
 
+_METRIC_PREFIXES = {"mlm": "mlm", "next-token": "lm"}
 
-def objective(model: Transformer) -> Objective:
+
+def objective(model: Transformer, name: str = "mlm") -> Objective:
     if model.heads.nsp:
         return Objective(model, _both_losses, ("mlm_loss", "nsp_loss"))
-    return Objective(model, target_class_loss, ("mlm_loss",))
+    return Objective(model, target_class_loss, (f"{_METRIC_PREFIXES[name]}_loss",))
 
 
 def _both_losses(logits: Slots, shard: Batch) -> Array:
@@ -33,14 +35,22 @@ def _nsp_logits(model: Transformer, shard: Batch) -> Slots:
 
 
 def mlm_metrics(
-    model: Transformer, params: Params, masked: Examples, token_counts: np.ndarray
+    model: Transformer, params: Params, masked: Examples, token_counts: np.ndarray, name: str = "mlm"
 ) -> dict[str, float]:
-    """`unigram_loss` is what guessing by `token_counts` [vocab] scores on the same targets."""
+    """`unigram_loss` is what guessing by `token_counts` [vocab] scores on the same targets.
+
+    The objective's `name` decides the others' names, as its losses can't be compared with another's.
+    """
     assert masked.targets is not None
     loss, accuracy = forward(model, params, masked, _score_targets).targets.mean(0, np.float64)
     frequencies = (token_counts + 1) / (token_counts + 1).sum()
     unigram_loss = -np.log(frequencies[masked.targets[masked.targets != NO_TARGET]]).mean()
-    return {"mlm_loss": float(loss), "mlm_accuracy": float(accuracy), "unigram_loss": float(unigram_loss)}
+    prefix = _METRIC_PREFIXES[name]
+    return {
+        f"{prefix}_loss": float(loss),
+        f"{prefix}_accuracy": float(accuracy),
+        "unigram_loss": float(unigram_loss),
+    }
 
 
 def nsp_accuracy(model: Transformer, params: Params, pairs: Examples) -> float:

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from bert_jax.data import formats
 from bert_jax.data.examples import fit_pair, ranges
 from bert_jax.data.formats import Format
-from bert_jax.errors import UserError
 from bert_jax.tokenization import Template
 from tests.corpora import part_of, random_documents
 
@@ -43,10 +43,13 @@ def test_whole_sentences_fill_an_example_and_a_long_one_is_continued():
     assert index[:, :2].tolist() == [[0, 6], [6, 3], [9, 8], [17, 8], [25, 5]]
 
 
-@pytest.mark.parametrize("name", FORMATS[:2])
-def test_pairs_need_two_documents(name):
-    with pytest.raises(UserError, match="only one document"):
-        build([[5] * 50], name)
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_index_is_the_same_in_any_number_of_blocks(name, monkeypatch):
+    monkeypatch.setattr(formats, "_CHAIN_EXAMPLES", 4)
+    documents = [*random_documents(0), [900], *random_documents(1)]
+    whole = build(documents, name)[1]
+    monkeypatch.setattr(formats, "_MARKS_AT_ONCE", 2)
+    assert np.array_equal(build(documents, name)[1], whole)
 
 
 @pytest.mark.parametrize("template", [BERT, ROBERTA])

@@ -6,10 +6,12 @@ from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import bert_jax
+from bert_jax.data.examples import Examples
 from bert_jax.data.labelled import Columns
 from bert_jax.data.prepare import prepare_corpus
 from bert_jax.data.pretraining import PretrainingData
 from bert_jax.errors import DivergedError, UserError
+from bert_jax.models.forward import forward
 from bert_jax.runs.plans import RESULTS_VERSION
 from bert_jax.runs.pretrain_plan import plan_pretraining
 from bert_jax.training.parallel import JitStep
@@ -188,3 +190,27 @@ def test_a_prepared_corpus_keeps_its_tokenizer(corpus, finished, tmp_path):
     assert plans[0].identity == plans[1].identity and plans[0].config.tokenizer.vocab_size <= 100
     with pytest.raises(UserError, match="already prepared"):
         plan_pretraining([tmp_path], "bert-tiny", [{"tokenizer.kind": "bpe"}], Columns())
+
+
+def test_repeated_text_gets_a_loss_of_its_own(finished):
+    metrics = finished[1]  # trained under the same 15% masking, and too briefly to beat word frequencies
+    assert metrics["seen_mlm_loss"] == pytest.approx(metrics["train_mlm_loss"], abs=0.3)
+    assert 2.5 < metrics["seen_unigram_loss"] < metrics["seen_mlm_loss"]
+
+
+def test_a_left_to_right_model_learns_without_seeing_the_future(corpus, tmp_path):
+    causal = {"objective": "next-token", "model.causal": True, "nsp": False, "data.format": "doc-sentences"}
+    metrics = bert_jax.pretrain(
+        corpus, "bert-tiny", tmp_path, settings=SETTINGS | causal | {"train.steps": 60}
+    )
+    assert not any("mlm" in name for name in metrics)
+    assert {"lm_accuracy", "train_lm_loss", "seen_lm_loss"} < set(metrics)
+    # One of 4 animals and one of 5 places, in about 10 tokens: only a model that peeks can do better.
+    assert 0.2 < metrics["lm_loss"] < metrics["unigram_loss"] - 0.5
+
+    model = bert_jax.load(tmp_path)
+    assert (model.bundle.task, model.bundle.spec.pooling) == ("next-token", "mean")
+    tokens = np.array([2, 10, 11, 12, 13, 3, 2, 10, 11, 20, 21, 3], np.int32)
+    twins = Examples(tokens, 0 * tokens, np.array([0, 6, 12]), targets=tokens)
+    one, other = forward(model.module, model.params, twins).targets.reshape(2, 6, -1)
+    assert (np.abs(one - other).max(1) > 1e-4).tolist() == [False] * 3 + [True] * 3
