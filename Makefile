@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint parity acceptance benchmark requirements
+.PHONY: demo install test system lint parity acceptance benchmark requirements
 
 demo: install
 	$(BIN)/python launch.py run nsp
@@ -11,6 +11,9 @@ install: .venv/.installed
 # The tests' models are toys, so optimising them would take longer than running them.
 test: .venv/.dev
 	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+system: .venv/.dev
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest -q -n 2 -m system $(PYTEST_FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

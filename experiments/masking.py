@@ -5,30 +5,33 @@ The arms see the same pairs in the same order. The paper's 40 epochs show each o
 
 from ml_collections import ConfigDict
 
-from bert_jax.studies.scales import base_study
-
-EPOCHS = 40
+from bert_jax.studies.definition import Claim
+from bert_jax.studies.scales import roberta_ablation
 
 
 def get_config(scale: str) -> ConfigDict:
-    study = base_study(scale)
-    pretrain = study.pretrain
-    pretrain.data.format, pretrain.nsp = "segment-pair", True
-    if scale != "paper":
-        # A short run gets through that many epochs only on a small sample of its corpus.
-        tokens = pretrain.train.steps * pretrain.train.batch_size * pretrain.data.max_length
-        pretrain.data.max_tokens = tokens // EPOCHS
-        study.notes += (
-            "On so small a sample, repeated masks are memorised: compare train_mlm_loss with mlm_loss.",
-        )
+    study = roberta_ablation(scale, "squad2", "mnli", "sst2")
+    study.pretrain.data.format, study.pretrain.nsp = "segment-pair", True
+    # In a short run, 40 epochs leave too little text to learn anything that GLUE could show.
+    copies = 2 if scale == "small" else 10
+    static = f"static-{copies}"
     study.arms = {
-        "static-10": {"masking.mode": "static", "masking.copies": 10},
+        static: {"masking.mode": "static", "masking.copies": copies},
         "static-1": {"masking.mode": "static", "masking.copies": 1},
         "dynamic": {"masking.mode": "dynamic"},
     }
+    if scale != "paper":
+        study.corpus_epochs = 4 * copies
+        study.notes += (
+            f"The corpus is a sample, sized so that each mask of {static} recurs 4 times, as in the paper. "
+            "Repeated masks on so little text are memorised: compare train_mlm_loss with mlm_loss.",
+        )
     study.paper_source = "Liu et al. 2019, Table 1: BERT-base, 1M steps, dev sets, median of 5 seeds"
     study.paper = {
         "static-10": {"squad2/f1": 0.783, "mnli/accuracy": 0.843, "sst2/accuracy": 0.925},
         "dynamic": {"squad2/f1": 0.787, "mnli/accuracy": 0.840, "sst2/accuracy": 0.929},
     }
+    study.claims = [
+        Claim("Dynamic masking is as good as static, or better", "dynamic", "no-worse", static, 0.004)
+    ]
     return study

@@ -5,29 +5,16 @@
 
 from ml_collections import ConfigDict
 
-from bert_jax.studies.scales import base_study
+from bert_jax.studies.loading import study_config
 
 
 def get_config(scale: str) -> ConfigDict:
-    study = base_study(scale)
+    study = study_config("formats", scale)
     study.arms = {
         "segment-pair+nsp": {"data.format": "segment-pair", "nsp": True},
         "segment-pair": {"data.format": "segment-pair", "nsp": False},
         "full-sentences": {"data.format": "full-sentences", "nsp": False},
     }
-    study.paper_source = "Liu et al. 2019, Table 2: BERT-base, 1M steps, dev sets, median of 5 seeds"
-    study.paper = {
-        "segment-pair+nsp": {
-            "squad/f1": 0.904,
-            "mnli/accuracy": 0.840,
-            "sst2/accuracy": 0.929,
-            "race/accuracy": 0.642,
-        },
-        "full-sentences": {
-            "squad/f1": 0.904,
-            "mnli/accuracy": 0.847,
-            "sst2/accuracy": 0.925,
-            "race/accuracy": 0.648,
-        },
-    }
+    study.paper = {arm: figures for arm, figures in study.paper.items() if arm in study.arms}
+    study.claims = [claim for claim in study.claims if claim.arm in study.arms]
     return study

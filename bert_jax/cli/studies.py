@@ -1,5 +1,6 @@
-"""run, list, status and table."""
+"""run, list, status and cancel."""
 
+import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,9 +9,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bert_jax.cli import options
-from bert_jax.errors import UserError, unknown
+from bert_jax.cli import options, results
+from bert_jax.cli.results import print_table
+from bert_jax.errors import UserError
 from bert_jax.studies.layout import aligned
+
+Folder = Annotated[Path, Argument(metavar="DIR")]
 
 
 def run(
@@ -19,16 +23,25 @@ def run(
     ],
     more: options.MorePaths = None,
     scale: Annotated[str, Option(help="demo, small or paper.")] = "demo",
-    seeds: Annotated[int | None, Option(min=1, help="Pretraining seeds for each arm.")] = None,
+    seeds: Annotated[int | None, Option(min=1, max=1000, help="Pretraining seeds for each arm.")] = None,
     finetune_seeds: Annotated[
         int | None, Option(min=1, max=1000, help="For each pretrained model and task.")
     ] = None,
     arms: Annotated[str | None, Option(metavar="A,B", help="Run only these arms.")] = None,
+    tasks: Annotated[str | None, Option(metavar="A,B", help="Run only these downstream tasks.")] = None,
     out: Annotated[Path | None, Option(help="By default runs/<study>-<scale>.")] = None,
     data_dir: Annotated[Path | None, Option(help="Local copies of the study's hub data sets.")] = None,
     corpus: Annotated[list[str] | None, Option(help="Pretrain on your own text.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Check everything, and train nothing.")] = False,
-    workers: Annotated[int | None, Option(min=1, help="Runs at once on a CPU, one core each.")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check and estimate everything; train nothing.")
+    ] = False,
+    workers: Annotated[
+        int | None, Option(min=1, help="Runs at once: a core each, or a share of the GPUs.")
+    ] = None,
+    slurm: Annotated[
+        Path | None, Option(metavar="FILE", help="Submit the runs as this TOML file says.")
+    ] = None,
+    wait: Annotated[bool, Option(help="With --slurm: wait for the jobs, then print the table.")] = True,
     assignments: options.Set = None,
     precision: options.Precision = None,
     text: options.Text = None,
@@ -36,73 +49,77 @@ def run(
 ) -> None:
     """Run every arm and seed of a study that is not finished, then print its table."""
     from bert_jax.data.labelled import Columns
-    from bert_jax.studies import executor, manifest, planning
-    from bert_jax.studies.definition import load_study
-    from bert_jax.studies.scales import with_local_data
+    from bert_jax.studies import planning
+    from bert_jax.studies.launcher import Launcher
+    from bert_jax.studies.loading import load_study
+    from bert_jax.studies.manifest import check_folder
+    from bert_jax.studies.public_data import with_local_data
+    from bert_jax.studies.rehearsal import absent_models
+    from bert_jax.studies.slurm_file import read_slurm_file
+    from bert_jax.studies.status import run_states
 
     if more and not corpus:
         raise UserError(f"Unexpected argument {more[0]!r}. To pretrain on it, put --corpus before it.")
-    study, overrides = load_study(name, scale), options.overrides(assignments, precision)
-    planning.refuse_varied(study, overrides)
+    if (workers and slurm) or not (wait or slurm):
+        raise UserError("--workers is for this machine and --no-wait is for --slurm. Drop one.")
+    whole, overrides = load_study(name, scale), options.overrides(assignments, precision)
+    planning.refuse_varied(whole, overrides | ({"corpus": corpus} if corpus else {}))
     if data_dir is not None:
-        study = with_local_data(study, data_dir, corpus=not corpus)
-    study = replace(
-        study,
-        seeds=seeds or study.seeds,
-        finetune_seeds=finetune_seeds or study.finetune_seeds,
-        corpus=(*corpus, *(more or ())) if corpus else study.corpus,
+        whole = with_local_data(whole, data_dir)
+    whole = replace(
+        whole,
+        seeds=seeds or whole.seeds,
+        finetune_seeds=finetune_seeds or whole.finetune_seeds,
+        corpus=(*corpus, *(more or ())) if corpus else whole.corpus,
     )
-    if arms is not None:
-        study = planning.select_arms(study, [arm.strip() for arm in arms.split(",")])
+    study = planning.select(whole, _names(arms), _names(tasks))
     out = out or Path("runs", f"{study.name}-{scale}")
-    manifest.check_folder(out, study)
-    cells = planning.plan_study(study, overrides, Columns(text=text, encoding=encoding), out)
-
-    runs = executor.pending(cells)
-    sizes = executor.rehearse(study, cells, download=not dry_run) if runs or dry_run else []
+    check_folder(out, study)
+    absent = absent_models(whole, overrides) if dry_run else ()
+    planner = planning.Planner(study, whole, out, overrides, Columns(text=text, encoding=encoding), absent)
+    command = shlex.join(["bert-jax", *sys.argv[1:]])
+    launcher = Launcher(planner, command, workers, read_slurm_file(slurm) if slurm else None)
     if dry_run:
-        if sizes:
-            print(aligned([["arm", "steps", "tokens", "epochs"], *sizes]))
-        print(f"{study.seeds} seeds; {len(runs)} runs to do in {out}.")
+        print(launcher.dry_run())
         return
-    mine = manifest.write_manifest(out, study, cells)
-    executor.run_all(runs, cells, workers)
-    table([mine])
-    if any(state == "diverged" for _, _, _, state, _ in manifest.run_states(mine)):
+    manifest = launcher.launch(wait)
+    if not wait:
+        status(manifest)
+        return
+    print_table([manifest])
+    if any(state == "diverged" for _, _, _, state, _ in run_states(manifest, ask_slurm=False)):
         sys.exit(f"Error: some runs diverged. `status {out}` lists them; try a lower train.learning_rate.")
+
+
+def _names(listed: str | None) -> list[str] | None:
+    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
 
 
 def list_studies() -> None:
     """Show the bundled studies."""
-    from bert_jax.studies.definition import bundled_studies, summary
+    from bert_jax.studies.catalogue import bundled_studies, summary
 
     print(aligned([[name, summary(path)] for name, path in bundled_studies().items()]))
 
 
-def status(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+def status(folder: Folder) -> None:
     """Show the state of each run of a study."""
-    from bert_jax.studies.manifest import run_states
+    from bert_jax.studies.status import run_states
 
     print(aligned([["arm", "seed", "stage", "state", "folder"], *run_states(folder)]))
 
 
-def table(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Of studies or single runs.")],
-    baseline: Annotated[str | None, Option(metavar="ARM", help="By default the first arm.")] = None,
-    style: Annotated[str, Option("--format", help="text, markdown, latex, csv or json.")] = "text",
-) -> None:
-    """Print a results table."""
-    from bert_jax.results.render import FORMATS
-    from bert_jax.results.table import build_table
+def cancel(folder: Folder) -> None:
+    """Stop a study's Slurm jobs. Each checkpoints first, and `run` carries on from there."""
+    from bert_jax.studies.manifest import read_manifest
+    from bert_jax.studies.slurm_queue import cancel_jobs
 
-    if style not in FORMATS:
-        raise unknown("format", style, FORMATS)
-    print(FORMATS[style](build_table(folders, baseline)))
+    print(f"Cancelled {cancel_jobs(read_manifest(folder)[1])} job(s).")
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "run": run,
     "list": list_studies,
     "status": status,
-    "table": table,
-}
+    "cancel": cancel,
+} | results.COMMANDS

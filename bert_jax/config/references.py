@@ -3,8 +3,9 @@
 import ast
 import functools
 import inspect
-import runpy
+import sys
 import traceback
+import types
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +50,14 @@ def reference_identity(reference: str) -> str:
 
 
 def run_file(path: Path) -> dict[str, Any]:
-    """What a Python file defines."""
+    """What a Python file defines. Not an import, whose cached bytecode can miss a quick edit."""
+    module = types.ModuleType(f"user_{digest(str(path.resolve()))}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
     try:
-        return runpy.run_path(str(path))
+        exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
     except Exception as error:
         raise located(error, path) from None
+    return vars(module)
 
 
 def located(error: Exception, path: Path) -> UserError:

@@ -1,101 +1,88 @@
-"""Runs what a study still lacks."""
+"""Runs what a study still lacks on this machine, beside any other launcher at work in its folder."""
 
+import contextlib
 import logging
-import math
 import time
+from collections.abc import Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
-from bert_jax.data.hub_text import HubText
-from bert_jax.data.labelled.typed_tables import HUB_PREFIX
-from bert_jax.data.pretraining import PretrainingData
-from bert_jax.errors import DivergedError, UserError
-from bert_jax.runs.execute import execute, on_one_cpu, rehearse_finetuning, rehearse_pretraining
-from bert_jax.runs.finetune_plan import FinetunePlan
+from filelock import FileLock, Timeout
+
+from bert_jax.errors import DivergedError
+from bert_jax.runs.execute import execute
 from bert_jax.runs.folder import RunFolder
-from bert_jax.runs.pretrain_plan import PretrainPlan
-from bert_jax.studies.definition import Study
-from bert_jax.studies.planning import Cell
-from bert_jax.studies.workers import default_workers, run_in_workers
+from bert_jax.studies.planning import Run
+from bert_jax.studies.workers import Environment, start_workers
 
 logger = logging.getLogger(__name__)
 
-_TINY_WEIGHTS = 1_000_000
-
-Run = tuple[str, PretrainPlan | FinetunePlan, Path]
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
-def pending(cells: list[Cell]) -> list[Run]:
-    """The title, plan and folder of each run that has not ended, after the run that it starts from."""
-    runs: dict[Path, Run] = {}
-    for cell in cells:
-        if not RunFolder(cell.folder).failure():
-            title = f"{cell.arm}, seed {cell.seed}"
-            runs.setdefault(cell.folder, (title, cell.pretrain, cell.folder))
-            for name, repeats in cell.finetunes.items():
-                for plan, folder in repeats:
-                    runs.setdefault(folder, (f"{title}, {name}", plan, folder))
-    return [run for folder, run in runs.items() if RunFolder(folder).state() in ("waiting", "started")]
+def pending(runs: Iterable[Run]) -> list[Run]:
+    """Once each, the runs that have not ended and still can."""
+    unique: dict[Path, Run] = {}
+    for run in runs:
+        unique.setdefault(run.folder, run)
+    return [run for run in unique.values() if _is_open(run)]
 
 
-def rehearse(study: Study, cells: list[Cell], download: bool) -> list[list[str]]:
-    """Refuses all that can be refused before any training. Returns each arm's steps, tokens and epochs."""
-    if not download and (remote := [path for path in study.corpus if HubText.parse(path)]):
-        logger.warning(f"Not checked, as it is on the hub: {', '.join(remote)}, and all that depends on it.")
-        return []
-    rows = []
-    compares_masks = any(arm.keys() & {"masking.mode", "masking.copies"} for arm in study.arms.values())
-    for cell in {cell.arm: cell for cell in cells}.values():
-        corpus, data = rehearse_pretraining(cell.pretrain)
-        for name, ((plan, _), *_) in cell.finetunes.items():
-            if not download and any(source.startswith(HUB_PREFIX) for source in plan.sources.values()):
-                logger.warning(f"Not checked, as it is on the hub: the data of the task {name}.")
-            else:
-                rehearse_finetuning(plan, cell.pretrain.config.model, corpus.tokenizer)
-        if not cell.pretrain.untrained:
-            if compares_masks:
-                _require_repeats(cell.arm, data)
-            rows.append(
-                [cell.arm, f"{data.steps:,}", f"{data.steps * data.tokens_per_step:,}", f"{data.epochs:.2f}"]
-            )
-    return rows
+def run_locally(runs: list[Run], environments: list[Environment]) -> None:
+    """In order, as far as each run's start exists. Without `environments` for workers, in this process."""
+    waiting = [
+        run._replace(title=f"[{number}/{len(runs)}] {run.title}") for number, run in enumerate(runs, 1)
+    ]
+    active: dict[Future, FileLock] = {}
+    with contextlib.ExitStack() as locks, start_workers(environments) as submit:
+        while waiting or active:
+            while len(active) < max(1, len(environments)) and (taken := _take_next(waiting)):
+                run, lock = taken
+                locks.callback(lock.release)
+                active[submit(run_and_log, run)] = lock
+            if waiting and not active:
+                logger.info("Waiting for runs that another launcher has in hand.")
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+            for future in wait(active, return_when=FIRST_COMPLETED).done:
+                future.result()
+                active.pop(future).release()
 
 
-def _require_repeats(arm: str, data: PretrainingData) -> None:
-    masking = data.config.masking
-    if masking.mode == "static" and data.epochs <= masking.copies:
-        short_by = (masking.copies + 1) / data.epochs
-        raise UserError(
-            f"In {data.epochs:.2g} epochs, no mask of the arm {arm} repeats (it has {masking.copies}), so it "
-            f"is dynamic masking by another name. Set train.steps to {math.ceil(data.steps * short_by)} or "
-            f"more, or data.max_tokens to {int(data.num_tokens / short_by)} or less."
-        )
+def run_and_log(run: Run) -> None:
+    """If the run diverges, the study goes on."""
+    began = time.monotonic()
+    try:
+        result = execute(run.plan, run.folder, run.title)
+    except DivergedError as error:
+        logger.warning(str(error))
+        return
+    shown = result.get("headline") or next(iter(result["metrics"]), None)
+    score = f"{shown} {result['metrics'][shown]:.3f}, " if shown else ""
+    logger.info(f"{run.title}: {score}{time.monotonic() - began:.0f} s")
 
 
-def run_all(runs: list[Run], cells: list[Cell], workers: int | None) -> None:
-    """Tiny models on a CPU train side by side. Others train one after another, each on all devices."""
-    chains: dict[Path, list[Run]] = {}
-    for number, (title, plan, folder) in enumerate(runs, 1):
-        start = Path(plan.model) if isinstance(plan, FinetunePlan) else folder
-        chains.setdefault(start, []).append((f"[{number}/{len(runs)}] {title}", plan, folder))
-    tiny = all(cell.pretrain.config.model.block_weights < _TINY_WEIGHTS for cell in cells)
-    if runs and (tiny or (workers or 1) > 1) and on_one_cpu():
-        run_in_workers(_run_chain, list(chains.values()), min(workers or default_workers(), len(chains)))
-    else:
-        for chain in chains.values():
-            _run_chain(chain)
+def _is_open(run: Run) -> bool:
+    doomed = run.after is not None and RunFolder(run.after).failure()
+    return not doomed and RunFolder(run.folder).state() not in ("finished", "diverged")
 
 
-def _run_chain(runs: list[Run]) -> None:
-    """A pretraining run and those that start from it. If one diverges, the study goes on."""
-    for title, plan, folder in runs:
-        began = time.monotonic()
+def _take_next(waiting: list[Run]) -> tuple[Run, FileLock] | None:
+    """Removes and reserves the first run that can start now, and drops those that have ended meanwhile.
+
+    A run takes seconds to lock its own folder, by when a second launcher would have chosen it too.
+    """
+    for run in list(waiting):
+        if run.after is not None and _is_open(Run("", run.plan, run.after)):
+            continue
+        lock = FileLock(run.folder.parent / ".reserved" / run.folder.name)
         try:
-            result = execute(plan, folder, title)
-        except DivergedError as error:
-            logger.warning(str(error))
-            if isinstance(plan, PretrainPlan):
-                return
-        else:
-            shown = result.get("headline", "mlm_loss")
-            score = f"{shown} {result['metrics'][shown]:.3f}, " if shown in result["metrics"] else ""
-            logger.info(f"{title}: {score}{time.monotonic() - began:.0f} s")
+            lock.acquire(timeout=0)
+        except Timeout:
+            continue
+        if not _is_open(run):
+            waiting.remove(run)
+        elif not RunFolder(run.folder).busy():
+            waiting.remove(run)
+            return run, lock
+        lock.release()
+    return None

@@ -1,5 +1,6 @@
 """study.json: which runs make up a study, and how to show them."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,8 @@ from bert_jax.errors import UserError
 from bert_jax.runs.folder import RunFolder
 from bert_jax.storage import digest, read_versioned, write_json
 from bert_jax.studies.definition import Study
-from bert_jax.studies.planning import Cell
+from bert_jax.studies.grids import grid_points
+from bert_jax.studies.planning import Cell, Planner, Run
 
 FORMAT_VERSION = 1
 MANIFEST = "study.json"
@@ -26,29 +28,32 @@ def check_folder(out: Path, study: Study) -> None:
         raise UserError(f"{out} is in use and is not a study's folder. Choose another --out.")
 
 
-def write_manifest(out: Path, study: Study, cells: list[Cell]) -> Path:
+def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Path:
     """Returns the path of a copy that no later or concurrent command will replace."""
+    study, out = planner.study, planner.out
 
-    def relative(folder: Path) -> str:
-        return folder.relative_to(out).as_posix()
+    def relative(run: Run) -> str:
+        return run.folder.relative_to(out).as_posix()
 
     manifest = {
         "format_version": FORMAT_VERSION,
         "name": study.name,
         "scale": study.scale,
         "question": study.question,
+        "command": command,
         "metrics": {name: list(task.metrics) for name, task in study.tasks.items()},
+        "grids": {name: list(grid_points(grid)) for name in study.tasks if (grid := planner.grid(name))},
         "paper": study.paper,
         "paper_source": study.paper_source,
+        "paper_tasks": [name for name, task in study.tasks.items() if task.as_paper],
+        "claims": [asdict(claim) for claim in study.claims],
         "notes": list(study.notes),
         "cells": [
             {
                 "arm": cell.arm,
                 "seed": cell.seed,
-                "pretrain": relative(cell.folder),
-                "finetune": {
-                    name: [relative(folder) for _, folder in runs] for name, runs in cell.finetunes.items()
-                },
+                "pretrain": cell.pretrain and relative(cell.pretrain),
+                "finetune": {name: list(map(relative, runs)) for name, runs in cell.finetunes.items()},
             }
             for cell in cells
         ],
@@ -74,16 +79,5 @@ def read_manifest(path: Path) -> tuple[Manifest, Path]:
     )
     cell = {"arm": name, "seed": config["seed"], "pretrain": None if tasks else ".", "finetune": tasks}
     blank: Manifest = {"scale": None, "question": "", "paper": {}, "paper_source": "", "notes": []}
+    blank |= {"command": "", "grids": {}, "paper_tasks": [], "claims": []}
     return blank | {"name": name, "metrics": {task: [] for task in tasks}, "cells": [cell]}, path
-
-
-def run_states(path: Path) -> list[list[str]]:
-    """Arm, seed, stage, state and folder of each run."""
-    manifest, root = read_manifest(path)
-    return [
-        [cell["arm"], str(cell["seed"]), stage, RunFolder(root / folder).state(), str(root / folder)]
-        for cell in manifest["cells"]
-        for stage, folders in [("pretrain", [cell["pretrain"]]), *cell["finetune"].items()]
-        for folder in folders
-        if folder is not None
-    ]

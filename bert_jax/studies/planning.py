@@ -1,20 +1,32 @@
 """Expands a study into runs, each with its folder."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from bert_jax.config.overrides import Overrides
+from bert_jax.config.overrides import Overrides, override
 from bert_jax.data.labelled import Columns
 from bert_jax.errors import UserError, unknown
+from bert_jax.runs.estimates import step_flops, step_tokens
 from bert_jax.runs.finetune_plan import FinetunePlan, plan_finetuning
 from bert_jax.runs.plans import refuse_inside
 from bert_jax.runs.pretrain_plan import PretrainPlan, plan_pretraining
 from bert_jax.studies.definition import CONTROL, Study
+from bert_jax.studies.grids import grid_points
+from bert_jax.studies.loading import several
 
 _DOWNSTREAM = "finetune."
 _SEED_STRIDE = 1000  # between the fine-tuning seeds of neighbouring pretraining seeds
+_TIMING_STEPS = 50
+
+
+class Run(NamedTuple):
+    title: str
+    plan: PretrainPlan | FinetunePlan
+    folder: Path
+    after: Path | None = None  # the run that it starts from
 
 
 @dataclass(frozen=True)
@@ -22,71 +34,161 @@ class Cell:
     """One arm at one pretraining seed. Arms are compared seed by seed."""
 
     arm: str
-    pretrain: PretrainPlan
-    folder: Path
-    finetunes: dict[str, list[tuple[FinetunePlan, Path]]]  # by task, one for each fine-tuning seed
+    seed: int
+    pretrain: Run | None  # None for a finished checkpoint
+    finetunes: dict[str, list[Run]]  # by task: for each point of its grid, one for each fine-tuning seed
 
     @property
-    def seed(self) -> int:
-        return self.pretrain.config.seed
+    def runs(self) -> list[Run]:
+        tuning = [run for runs in self.finetunes.values() for run in runs]
+        return [self.pretrain, *tuning] if self.pretrain else tuning
 
 
-def select_arms(study: Study, names: list[str]) -> Study:
-    for name in names:
-        if name not in study.arms and name != CONTROL:
-            raise unknown("arm", name, study.arms)
-    arms = {name: settings for name, settings in study.arms.items() if name in names}
-    if not arms:
+def select(study: Study, arms: list[str] | None, tasks: list[str] | None) -> Study:
+    def chosen(what: str, names: list[str] | None, declared: dict[str, Any], *also: str) -> dict[str, Any]:
+        for name in names or ():
+            if name not in declared and name not in also:
+                raise unknown(what, name, declared)
+        return {name: value for name, value in declared.items() if names is None or name in names}
+
+    kept = chosen("arm", arms, study.arms, CONTROL)
+    if not kept:
         raise UserError(f"--arms must name one of {', '.join(study.arms)}.")
-    return replace(study, arms=arms)
+    return replace(study, arms=kept, tasks=chosen("task", tasks, study.tasks))
 
 
 def refuse_varied(study: Study, overrides: Overrides) -> None:
+    varied = {name for settings in study.arms.values() for name in settings}
     for key in overrides:
         # Each of these two clears the other.
         same = {key, key.replace("train.steps", "train.epochs"), key.replace("train.epochs", "train.steps")}
-        if varied := sorted(same & {name for settings in study.arms.values() for name in settings}):
+        if found := sorted(same & varied):
             raise UserError(
-                f"The arms of this study set {varied[0]}, so --set can't. Use --arms, or copy its file."
+                f"The arms of this study set {found[0]}, so --set can't. Use --arms, or copy its file."
             )
 
 
-def plan_study(study: Study, overrides: Overrides, columns: Columns, out: Path) -> list[Cell]:
-    """Seed by seed, so that an unfinished study already has pairs to compare."""
-    if not study.corpus:
-        raise UserError("The study names no corpus. Give one with --corpus, or set study.corpus.")
-    refuse_inside(study.corpus, out)
-    arms = dict(study.arms)
-    if study.control and study.tasks:
-        arms[CONTROL] = next(iter(study.arms.values()))
-    first = {}
-    for arm, settings in arms.items():
-        own = _stage(settings, downstream=False)
-        model = own.pop("preset", study.model)
-        layers = [study.pretrain, own, _stage(overrides, downstream=False)]
-        first[arm] = replace(plan_pretraining(study.corpus, model, layers, columns), untrained=arm == CONTROL)
+@dataclass(frozen=True)
+class Planner:
+    """`whole` is the study before --arms, whose first arm sets the budget and the control."""
 
-    cells, folders = [], _Folders(out)
-    for offset in range(study.seeds):
-        for arm, plan in first.items():
-            seed = plan.config.seed + offset
-            plan = replace(plan, config=replace(plan.config, seed=seed))
-            folder = folders.find("pretrain", f"{arm}-seed{seed}", plan.identity)
-            finetunes: dict[str, list[tuple[FinetunePlan, Path]]] = {}
-            for name, task in study.tasks.items():
-                layers = [{"precision": plan.config.precision}, study.finetune, task.settings]
-                layers += [_stage(arms[arm], downstream=True), _stage(overrides, downstream=True)]
-                sources: dict[str, Any] = {"train": task.train, "dev": task.dev, "test": task.test}
-                tuned = plan_finetuning(
-                    task.task, str(folder), sources, layers, Columns(**task.columns), plan.identity
+    study: Study
+    whole: Study
+    out: Path
+    overrides: Overrides = field(default_factory=dict)
+    columns: Columns = field(default_factory=Columns)
+    absent: tuple[str, ...] = ()  # hub models that a dry run does without
+
+    def cells(self, step_seconds: dict[str, float] | None = None) -> list[Cell]:
+        """Seed by seed, so that an unfinished study already has pairs to compare.
+
+        Until `step_seconds` are measured, a study at equal time takes its arms' costs from their FLOPs.
+        """
+        arms = dict(self.study.arms)
+        plans = {arm: self._within_budget(arm, step_seconds) for arm in arms if "checkpoint" not in arms[arm]}
+        if self.study.control and self.study.tasks and plans:
+            first = next(iter(plans))
+            arms[CONTROL], plans[CONTROL] = arms[first], replace(plans[first], untrained=True)
+
+        cells, folders = [], _Folders(self.out)
+        for offset in range(self.study.seeds):
+            for arm, settings in arms.items():
+                if arm in plans:
+                    seed = plans[arm].config.seed + offset
+                    plan = replace(plans[arm], config=replace(plans[arm].config, seed=seed))
+                    folder = folders.find("pretrain", f"{arm}-seed{seed}", plan.identity)
+                    start = Run(f"{arm}, seed {seed}", plan, folder)
+                    cells.append(Cell(arm, seed, start, self._finetunes(arm, settings, start, folders)))
+                elif offset == 0:
+                    cells.append(Cell(arm, 0, None, self._finetunes(arm, settings, None, folders)))
+        return cells
+
+    def timing_runs(self) -> dict[str, Run]:
+        """For a study at equal time: a few steps of each arm, to measure."""
+        if self.study.equal != "time":
+            return {}
+        runs, folders = {}, _Folders(self.out)
+        for arm in dict.fromkeys([next(iter(self.whole.arms)), *self.study.arms]):
+            plan = self._pretraining(arm)
+            steps = min(plan.config.train.steps or _TIMING_STEPS, _TIMING_STEPS)
+            plan = _changed(plan, {"seed": 0, "train.steps": steps, "heldout.max_tokens": 512})
+            runs[arm] = Run(f"{arm}, timing", plan, folders.find("timing", arm, plan.identity))
+        return runs
+
+    def _pretraining(self, arm: str) -> PretrainPlan:
+        study = self.study
+        layers = [dict(study.pretrain), _stage(self.whole.arms[arm], False), _stage(self.overrides, False)]
+        model = str(_take("preset", layers) or study.model)
+        if not (corpus := several(_take("corpus", layers) or study.corpus)):
+            raise UserError("The study names no corpus. Give one with --corpus, or set study.corpus.")
+        refuse_inside(corpus, self.out)
+        for layer in layers:
+            if layer.get("tokenizer.kind") in self.absent:
+                del layer["tokenizer.kind"]
+        return plan_pretraining(corpus, model, layers, self.columns)
+
+    def _within_budget(self, arm: str, step_seconds: dict[str, float] | None) -> PretrainPlan:
+        study, plan = self.study, self._pretraining(arm)
+        if study.equal != "steps":
+            first = next(iter(self.whole.arms))
+            baseline = self._pretraining(first).config
+            if baseline.train.steps is None:
+                raise UserError(f"A study at equal {study.equal} needs train.steps, not train.epochs.")
+            cost: Callable[[Any], float] = step_tokens if study.equal == "tokens" else step_flops
+            costs = step_seconds or {first: cost(baseline), arm: cost(plan.config)}
+            plan = _changed(
+                plan, {"train.steps": max(1, round(baseline.train.steps * costs[first] / costs[arm]))}
+            )
+        config = plan.config
+        if study.corpus_epochs and config.train.steps and config.data.max_tokens is None:
+            tokens = config.train.steps * step_tokens(config) // study.corpus_epochs
+            plan = _changed(plan, {"data.max_tokens": max(tokens, config.data.max_length)})
+        return plan
+
+    def _finetunes(
+        self, arm: str, settings: Overrides, start: Run | None, folders: "_Folders"
+    ) -> dict[str, list[Run]]:
+        if start is None:
+            if others := sorted(_stage(settings, False).keys() - {"checkpoint"}):
+                raise UserError(f"The arm {arm} is a finished checkpoint, so it can't set {others[0]}.")
+            model, seed = str(settings["checkpoint"]), 0
+            identity = model if model in self.absent else None
+            precision = self.overrides.get("precision", self.study.pretrain.get("precision", "auto"))
+        else:
+            model, identity = str(start.folder), start.plan.identity
+            seed, precision = start.plan.config.seed, start.plan.config.precision
+        found: dict[str, list[Run]] = {}
+        for name, task in self.study.tasks.items():
+            for label, point in grid_points(self.grid(name)).items():
+                layers = [{"precision": precision}, self.study.finetune, task.settings, point]
+                layers += [_stage(settings, True), _stage(self.overrides, True)]
+                plan = plan_finetuning(
+                    task.task, model, task.sources, layers, Columns(**task.columns), identity
                 )
-                for repeat in range(study.finetune_seeds):
-                    config = replace(tuned.config, seed=tuned.config.seed + seed * _SEED_STRIDE + repeat)
-                    seeded = replace(tuned, config=config)
-                    place = folders.find("finetune", f"{arm}-seed{seed}-{name}-{repeat}", seeded.identity)
-                    finetunes.setdefault(name, []).append((seeded, place))
-            cells.append(Cell(arm, plan, folder, finetunes))
-    return cells
+                identity = plan.inputs["model"]
+                for repeat in range(self.study.finetune_seeds if task.train else 1):
+                    config = replace(plan.config, seed=plan.config.seed + seed * _SEED_STRIDE + repeat)
+                    seeded = replace(plan, config=config)
+                    folder = folders.find("finetune", f"{arm}-seed{seed}-{name}-{repeat}", seeded.identity)
+                    title = ", ".join(filter(None, [start.title if start else arm, name, label]))
+                    title += f", repeat {repeat}" * (self.study.finetune_seeds > 1)
+                    found.setdefault(name, []).append(Run(title, seeded, folder, start and start.folder))
+        return found
+
+    def grid(self, task: str) -> dict[str, list[Any]]:
+        """The task's fine-tuning grid, less what --set fixes."""
+        fixed = _stage(self.overrides, True)
+        return {key: values for key, values in self.study.tasks[task].grid.items() if key not in fixed}
+
+
+def _changed(plan: PretrainPlan, settings: Overrides) -> PretrainPlan:
+    return replace(plan, config=override(plan.config, settings))
+
+
+def _take(key: str, layers: Iterable[dict[str, Any]]) -> Any:
+    """Removes a key that is no setting from every layer, and gives its last value."""
+    values = [layer.pop(key) for layer in layers if key in layer]
+    return values[-1] if values else None
 
 
 def _stage(settings: Overrides, downstream: bool) -> dict[str, Any]:
@@ -102,9 +204,14 @@ class _Folders:
 
     def __init__(self, out: Path) -> None:
         self.out = out
-        found = sorted(path for stage in ("pretrain", "finetune") for path in (out / stage).glob("*-*"))
-        self.by_identity = {path.name.rpartition("-")[2]: path for path in found}
+        self.known = {(path.parent.name, path.name.rpartition("-")[2]): path for path in run_folders(out)}
 
     def find(self, stage: str, name: str, identity: str) -> Path:
-        readable = re.sub(r"[^A-Za-z0-9]+", "-", name)[:80].strip("-")
-        return self.by_identity.setdefault(identity, self.out / stage / f"{readable}-{identity}")
+        readable = re.sub(r"[^A-Za-z0-9]+", "-", name)[:80].strip("-") or "arm"
+        return self.known.setdefault((stage, identity), self.out / stage / f"{readable}-{identity}")
+
+
+def run_folders(out: Path) -> list[Path]:
+    return sorted(
+        path for stage in ("pretrain", "finetune", "timing") for path in (out / stage).glob("[!.]*-*")
+    )

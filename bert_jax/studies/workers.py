@@ -1,48 +1,95 @@
-"""Single-threaded worker processes. A tiny model gains little from a second core, but two runs gain all."""
+"""Worker processes, each with a core or some GPUs of its own. A small run gains little from more."""
 
+import contextlib
 import logging
 import logging.handlers
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any, TypeVar
+from typing import Any
 
-from bert_jax.errors import UserError
+from bert_jax.errors import Interrupted, UserError
 from bert_jax.process import tune_process
 
-Work = TypeVar("Work")
+logger = logging.getLogger(__name__)
 
-_MOST_WORKERS = 4  # each takes up to a gigabyte
+Environment = dict[str, str]
+Submit = Callable[[Callable[[Any], None], Any], Future]
+
+_MOST_CPU_WORKERS = 4  # each takes up to a gigabyte
+# NPROC is XLA's number of threads. Sums are then split alike, and results equal, on any number of cores.
+_ONE_CORE = {"NPROC": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 
-def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_WORKERS)
+def worker_environments(
+    platforms: list[str], wanted: int | None, parallel_runs: int, tiny: bool, sharded: bool
+) -> list[Environment]:
+    """One for each worker, or none if runs take turns on all devices. Each device has a platform."""
+    if platforms == ["cpu"] and (tiny or (wanted or 1) > 1):
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return [_ONE_CORE] * (wanted or min(cores or 1, _MOST_CPU_WORKERS))
+    if platforms[0] != "gpu":
+        return []
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = (
+        visible.split(",")[: len(platforms)] if visible else [str(index) for index in range(len(platforms))]
+    )
+    divisors = [count for count in range(1, len(gpus) + 1) if len(gpus) % count == 0]
+    if wanted is not None and wanted not in divisors:
+        raise UserError(f"{wanted} workers can't share {len(gpus)} GPU(s) evenly. Choose from {divisors}.")
+    workers = wanted or (1 if sharded else max(count for count in divisors if count <= parallel_runs))
+    size = len(gpus) // workers
+    groups = [",".join(gpus[first : first + size]) for first in range(0, len(gpus), size)]
+    return [{"CUDA_VISIBLE_DEVICES": group} for group in groups] if workers > 1 else []
 
 
-def run_in_workers(function: Callable[[Work], None], work: Sequence[Work], workers: int) -> None:
+@contextlib.contextmanager
+def start_workers(environments: list[Environment]) -> Iterator[Submit]:
+    """On an error or a signal, all workers checkpoint and stop."""
+    if not environments:
+        yield _run_here
+        return
     context = multiprocessing.get_context("spawn")
-    log = context.Queue()
+    log, unused = context.Queue(), context.SimpleQueue()
+    for environment in environments:
+        unused.put(environment)
     relay = threading.Thread(target=_relay, args=(log,), daemon=True)
     relay.start()
-    with ProcessPoolExecutor(workers, context, _start_worker, (log,)) as pool:
-        try:
-            for future in as_completed([pool.submit(function, item) for item in work]):
-                future.result()
-        except BaseException as error:
-            for worker in multiprocessing.active_children():
-                worker.kill()
-            if isinstance(error, BrokenProcessPool):
-                raise UserError(
-                    "A worker was killed, perhaps for memory. Run again with fewer --workers."
-                ) from None
-            raise
+    pool = ProcessPoolExecutor(len(environments), context, _start_worker, (log, unused))
+    try:
+        yield lambda function, item: pool.submit(_until_interrupted, function, item)
+    except BrokenProcessPool:
+        _stop_workers()
+        raise UserError("A worker was killed, perhaps for memory. Run again, with fewer --workers.") from None
+    except BaseException:
+        _stop_workers()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
     log.put(None)
     relay.join()
+
+
+def _run_here(function: Callable[[Any], None], item: Any) -> Future:
+    future: Future = Future()
+    future.set_result(function(item))
+    return future
+
+
+def _stop_workers() -> None:
+    workers = multiprocessing.active_children()
+    try:
+        for worker in workers:
+            worker.terminate()
+        for worker in workers:
+            worker.join()
+    finally:  # a second Ctrl-C
+        for worker in workers:
+            worker.kill()
 
 
 def _relay(log: Any) -> None:
@@ -50,16 +97,21 @@ def _relay(log: Any) -> None:
         logging.getLogger(record.name).handle(record)
 
 
-def _start_worker(log: Any) -> None:
-    # XLA's number of threads. Sums are then split alike, and results equal, on any number of cores.
-    os.environ["NPROC"] = "1"
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+def _start_worker(log: Any, unused: Any) -> None:
+    os.environ.update(unused.get())
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     package = logging.getLogger("bert_jax")
     package.setLevel(logging.INFO)
     package.handlers, package.propagate = [logging.handlers.QueueHandler(log)], False
     tune_process()
+
+
+def _until_interrupted(function: Callable[[Any], None], item: Any) -> None:
+    try:
+        function(item)
+    except Interrupted:  # the pool would keep this process alive, waiting for more work
+        os._exit(1)
 
 
 def _exit_with_parent() -> None:

@@ -1,57 +1,17 @@
 """The command line in processes of its own, as users run it."""
 
-import json
 import os
 import signal
-import subprocess
-import sys
-import time
-from pathlib import Path
 
 import pytest
 
-from tests.corpora import TINY_RUN, write_stories
-
-LAUNCH = [sys.executable, str(Path(__file__).parents[2] / "launch.py")]
-STUDY = """
-from bert_jax.studies.definition import new_study
-
-def get_config(scale):
-    study = new_study()
-    study.corpus, study.seeds = "stories.jsonl", 2
-    study.pretrain = {settings}
-    study.arms = {{"slow": {{"train.learning_rate": 1e-3}}, "fast": {{"train.learning_rate": 2e-2}}}}
-    study.tasks = {{"animal": {{"task": "classify", "train": "animals.csv"}}}}
-    study.finetune.freeze, study.finetune.train.steps = True, 20
-    return study
-"""
-
-
-def environment():
-    return os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
-
-
-def launch(folder, *arguments, python=()):
-    command = [LAUNCH[0], *python, LAUNCH[1], *map(str, arguments)]
-    return subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True, timeout=280)
+from bert_jax.studies.catalogue import bundled_studies
+from tests.toy_study import launch, start, table_rows, wait_for, weights, write_toy_study
 
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("home")
-    write_stories(folder / "stories.jsonl")
-    rows = (
-        f"the {animal} {'at home ' * number},{animal}\n" for number in range(10) for animal in ("cat", "dog")
-    )
-    (folder / "animals.csv").write_text("text,label\n" + "".join(rows))
-    settings = TINY_RUN | {
-        "train.steps": 60,
-        "train.checkpoint_every": 10,
-        "train.optimizer": "adamw",
-        "model.dropout": 0.1,
-    }
-    (folder / "rates.py").write_text(STUDY.format(settings=settings))
-    return folder
+    return write_toy_study(tmp_path_factory.mktemp("home"))
 
 
 @pytest.fixture(scope="module")
@@ -63,14 +23,12 @@ def finished(home):
 
 def test_a_study_runs_from_text_to_table(home, finished):
     assert "30 documents, 180 sentences" in finished.stderr
-    assert "rates at demo scale" in finished.stdout and "(word frequencies)" in finished.stdout
-    rows = {
-        (row["arm"], row["metric"]): row
-        for row in json.loads(launch(home, "table", "runs/rates-demo", "--format", "json").stdout)
-    }
+    assert "rates at demo scale" in finished.stdout and "word frequencies" in finished.stdout
+    rows = table_rows(home, "runs/rates-demo")
     assert rows["fast", "mlm_loss"]["delta"] < -0.3 and rows["fast", "unigram_loss"]["delta"] == 0
     assert rows["no-pretraining", "animal/accuracy"]["n"] == 2
     assert launch(home, "status", "runs/rates-demo").stdout.count("finished") == 12
+    assert launch(home, "cancel", "runs/rates-demo").stdout == "Cancelled 0 job(s).\n"
 
 
 def test_a_finished_study_is_reprinted_without_jax(home, finished):
@@ -80,23 +38,26 @@ def test_a_finished_study_is_reprinted_without_jax(home, finished):
     assert "numpy" in imported and "jax" not in imported
 
 
+def test_another_study_takes_the_runs_that_it_shares(home, finished):
+    (home / "sequel.py").write_text((home / "rates.py").read_text())
+    sequel = launch(home, "run", "sequel.py")
+    assert "the study rates has finished are copied" in sequel.stderr and "steps" not in sequel.stderr
+    assert weights(home / "runs/sequel-demo") == weights(home / "runs/rates-demo") != {}
+
+
 def test_a_killed_study_ends_with_the_same_bits(home, finished):
     arguments = ["run", "rates.py", "--out", "killed", "--arms", "fast", "--seeds", "1"]
-    process = subprocess.Popen([*LAUNCH, *arguments], cwd=home, env=environment(), start_new_session=True)
-    while process.poll() is None and not list(home.glob("killed/pretrain/fast*/checkpoints/[123]0")):
-        time.sleep(0.005)
+    own_cache = {"BERT_JAX_CACHE": home / "cache"}  # which knows no other study to copy from
+    process = start(home, *arguments, **own_cache)
+    wait_for(lambda: list(home.glob("killed/pretrain/fast*/checkpoints/[123]0")), process)
     os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-    assert not list(home.glob("killed/pretrain/fast*/result.json"))
+    process.communicate()
+    assert "stopped" in launch(home, "status", "killed").stdout
 
-    resumed = launch(home, *arguments)
+    resumed = launch(home, *arguments, **own_cache)
     assert "resuming after step" in resumed.stderr, resumed.stderr
-    models = sorted(home.glob("killed/*/*/model/model.safetensors"))
-    assert len(models) == 4
-    for model in models:
-        assert (
-            model.read_bytes() == (home / "runs/rates-demo" / model.relative_to(home / "killed")).read_bytes()
-        )
+    models = weights(home / "killed")
+    assert len(models) == 4 and models.items() <= weights(home / "runs/rates-demo").items()
 
 
 @pytest.mark.parametrize(
@@ -107,6 +68,8 @@ def test_a_killed_study_ends_with_the_same_bits(home, finished):
         (["run", "rates.py", "--set", "finetune.train.epoch=1"], "Did you mean 'train.epochs'"),
         (["run", "rates.py", "--set", "finetune.data.max_length=600"], "nearest valid length is 512"),
         (["run", "rates.py", "--corpus", "nothing.txt"], "No file or folder matches 'nothing.txt'"),
+        (["run", "rates.py", "--tasks", "animals"], "Did you mean 'animal'"),
+        (["run", "rates.py", "--slurm", "rates.py"], "is not TOML"),
         (["run", "rates.py", "--out", "."], "is not a study's folder"),
         (["table", "."], "neither a study's folder nor a run's"),
     ],
@@ -120,4 +83,5 @@ def test_a_mistake_gets_one_line_and_trains_nothing(home, arguments, message):
 
 
 def test_list_names_the_bundled_studies(home):
-    assert [line.split()[0] for line in launch(home, "list").stdout.splitlines()] == ["masking", "nsp"]
+    listed = [line.split()[0] for line in launch(home, "list").stdout.splitlines()]
+    assert listed == list(bundled_studies()) and {"nsp", "masking", "ladder-time"} < set(listed)

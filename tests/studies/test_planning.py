@@ -1,29 +1,26 @@
-import json
 from dataclasses import replace
 
 import pytest
 
-from bert_jax.data.demo import demo_folder
-from bert_jax.data.labelled import Columns
 from bert_jax.errors import UserError
-from bert_jax.results.table import build_table
-from bert_jax.studies.definition import SCALES, bundled_studies, load_study
-from bert_jax.studies.executor import pending, rehearse
-from bert_jax.studies.manifest import write_manifest
-from bert_jax.studies.planning import plan_study, refuse_varied, select_arms
+from bert_jax.runs.estimates import step_flops
+from bert_jax.studies.loading import load_study
+from bert_jax.studies.manifest import read_manifest, write_manifest
+from bert_jax.studies.planning import Planner, refuse_varied, select
+from bert_jax.studies.rehearsal import rehearse
 from tests.corpora import write_stories
 
 
-def identities(study, out, **overrides):
-    return {plan.identity for _, plan, _ in pending(plan_study(study, overrides, Columns(), out))}
+def cells(study, out, whole=None, seconds=None, **overrides):
+    return Planner(study, whole or study, out, overrides).cells(seconds)
 
 
-@pytest.mark.parametrize("scale", SCALES)
-@pytest.mark.parametrize("name", bundled_studies())
-def test_every_bundled_study_plans_at_every_scale(name, scale, tmp_path):
-    # The paper's tokenizer would need a download.
-    cells = plan_study(load_study(name, scale), {"tokenizer.kind": "wordpiece"}, Columns(), tmp_path)
-    assert len({cell.pretrain.identity for cell in cells}) == len(cells) == 4 * (1 if scale == "paper" else 3)
+def identities(*arguments, **overrides):
+    return {run.plan.identity for cell in cells(*arguments, **overrides) for run in cell.runs}
+
+
+def configs(*arguments, **overrides):
+    return {cell.arm: cell.pretrain.plan.config for cell in cells(*arguments, **overrides) if cell.seed == 0}
 
 
 def test_only_what_changed_gets_a_new_identity(tmp_path):
@@ -31,19 +28,22 @@ def test_only_what_changed_gets_a_new_identity(tmp_path):
     runs = identities(study, tmp_path)
     assert len(runs) == 4 * 3 * 3
     renamed = replace(study, arms={name.upper(): arm for name, arm in study.arms.items()})
-    assert identities(renamed, tmp_path, **{"train.checkpoint_every": 3}) == runs
+    assert identities(renamed, tmp_path, **{"train.checkpoint_every": 3, "train.accumulation": 2}) == runs
     assert identities(replace(study, seeds=4, finetune_seeds=2), tmp_path) > runs
-    assert identities(select_arms(study, ["full-sentences"]), tmp_path) < runs
+    assert identities(select(study, ["full-sentences"], ["era"]), tmp_path, study) < runs
     assert len(identities(study, tmp_path, **{"finetune.train.warmup": 0}) & runs) == 4 * 3
     assert len(identities(study, tmp_path, **{"train.steps": 9}) & runs) == 3 * 3  # the control
+
+
+def test_studies_and_arms_with_one_config_have_one_run(tmp_path):
+    nsp, formats, frozen = (load_study(name, "demo") for name in ("nsp", "formats", "frozen"))
+    assert len(identities(nsp, tmp_path) & identities(formats, tmp_path)) == 3 * 3 * 3
+    assert len({cell.pretrain.folder for cell in cells(replace(frozen, control=False), tmp_path)}) == 3
 
 
 def test_the_varied_setting_cannot_be_overridden():
     with pytest.raises(UserError, match=r"arms of this study set masking\.copies"):
         refuse_varied(load_study("masking", "demo"), {"masking.copies": "2"})
-
-
-def test_epochs_cannot_replace_the_steps_that_arms_vary():
     study = replace(
         load_study("nsp", "demo"), arms={"short": {"train.steps": 9}, "long": {"train.steps": 99}}
     )
@@ -51,61 +51,66 @@ def test_epochs_cannot_replace_the_steps_that_arms_vary():
         refuse_varied(study, {"train.epochs": "2"})
 
 
+def test_equal_tokens_follow_the_first_arm_even_if_it_is_not_run(tmp_path):
+    whole = load_study("batch-size", "demo")
+    found = configs(select(whole, ["batch-8x", "batch-32x"], None), tmp_path, whole, **{"train.steps": 640})
+    assert (found["batch-8x"].train.steps, found["batch-32x"].train.steps) == (80, 20)
+
+
+def test_equal_time_follows_the_measured_speeds(tmp_path):
+    whole = load_study("ladder-time", "demo")
+    study = select(whole, ["+rotary", "+muon=fast"], None)
+    timing = Planner(study, whole, tmp_path).timing_runs()
+    assert {arm: run.plan.config.train.steps for arm, run in timing.items()} == dict.fromkeys(
+        ["bert", *study.arms], 50
+    )
+    found = configs(study, tmp_path, whole, {"bert": 0.1, "+rotary": 0.05, "+muon=fast": 0.2})
+    assert (found["+rotary"].train.steps, found["+muon=fast"].train.steps) == (1000, 250)
+
+
+def test_the_corpus_sample_follows_the_steps(tmp_path):
+    found = configs(load_study("masking", "demo"), tmp_path, **{"train.steps": 4000, "preset": "fast-mini"})
+    assert found["dynamic"].data.max_tokens == 4000 * 1024 // 40
+    assert found["dynamic"].model.hidden_size == 256
+
+
+def test_a_fine_tuning_grid_is_listed_point_by_point_unless_it_is_set(tmp_path):
+    study = load_study("nsp", "demo")
+    era = replace(study.tasks["era"], grid={"train.learning_rate": [1e-3, 2e-3]})
+    study = replace(study, tasks={"era": era}, finetune_seeds=2)
+
+    def runs(**overrides):
+        found = cells(study, tmp_path, **overrides)[0].finetunes["era"]
+        return [(run.plan.config.train.learning_rate, run.plan.config.seed) for run in found]
+
+    assert runs() == [(1e-3, 0), (1e-3, 1), (2e-3, 0), (2e-3, 1)]
+    assert runs(**{"finetune.train.learning_rate": "5e-3"}) == [(5e-3, 0), (5e-3, 1)]
+
+
 def test_each_command_keeps_its_own_list_of_runs(tmp_path):
-    studies = {
-        arm: select_arms(load_study("nsp", "demo"), [arm]) for arm in ("segment-pair", "full-sentences")
-    }
-    kept = {
-        arm: write_manifest(tmp_path, x, plan_study(x, {}, Columns(), tmp_path)) for arm, x in studies.items()
-    }
-    assert [build_table([path]).baseline for path in (*kept.values(), tmp_path)] == [*kept, "full-sentences"]
+    whole, kept = load_study("nsp", "demo"), {}
+    for arm in ("segment-pair", "full-sentences"):
+        planner = Planner(select(whole, [arm], None), whole, tmp_path)
+        kept[arm] = write_manifest(planner, planner.cells())
+    first_arms = [read_manifest(path)[0]["cells"][0]["arm"] for path in (*kept.values(), tmp_path)]
+    assert first_arms == [*kept, "full-sentences"]
 
 
 def test_a_masking_study_needs_masks_that_repeat(tmp_path):
-    study = replace(
-        load_study("masking", "demo"), corpus=(str(write_stories(tmp_path / "a.jsonl")),), tasks={}
-    )
+    corpus = (str(write_stories(tmp_path / "a.jsonl")),)
+    study = replace(load_study("masking", "demo"), corpus=corpus, corpus_epochs=None, tasks={})
 
     def check(steps):
-        return rehearse(study, plan_study(study, {"train.steps": steps}, Columns(), tmp_path), download=False)
+        return rehearse(study, cells(study, tmp_path, **{"train.steps": steps}), dry=True)
 
     with pytest.raises(UserError, match="no mask of the arm static-10 repeats") as refusal:
         check(5)
-    assert len(check(str(refusal.value).partition("train.steps to ")[2].split()[0])) == 3
+    assert len(check(str(refusal.value).partition("train.steps to ")[2].split()[0]).data) == 3
 
 
-@pytest.mark.parametrize(
-    ("body", "message"),
-    [
-        ("study.arm = {}", "Did you mean 'arms'"),
-        ("study.arms = ['a', 'b']", "must be a dict of dicts"),
-        ("pass", "declares no arms"),
-        ("study.arms = {'a': {}}; study.tasks = {'t': {'task': 'qa', 'trian': 'x'}}", "Did you mean 'train'"),
-        ("study.arms = {'a': {}}; study.paper = {'b': {}}", "Unknown arm in study.paper"),
-        ("1 / 0", r"mine.py:4: ZeroDivisionError"),
-    ],
-)
-def test_a_mistake_in_a_study_file_is_named(tmp_path, body, message):
-    path = tmp_path / "mine.py"
-    path.write_text(
-        "from bert_jax.studies.definition import new_study\n"
-        f"def get_config(scale):\n  study = new_study()\n  {body}\n  return study"
-    )
-    with pytest.raises(UserError, match=message):
-        load_study(str(path), "demo")
-
-
-@pytest.mark.parametrize("task", ["era", "order"])
-def test_no_author_gives_a_demo_label_away(task):
-    def read(name):
-        return [json.loads(line) for line in (demo_folder() / f"{name}.jsonl").read_text().splitlines()]
-
-    train, test = read(f"{task}-train"), read(f"{task}-test")
-    assert not {row["president"] for row in train} & {row["president"] for row in test}
-    assert (
-        len({[row["label"] for row in test].count(label) for label in {row["label"] for row in train}}) == 1
-    )
-    if task == "era":
-        corpus = " ".join(" ".join(document["text"] for document in read("corpus")).split())
-        assert all(row["text"] in corpus for row in train[:50])
-        assert sum(row["text"] in corpus for row in test[:50]) == 0
+def test_the_flops_of_bert_base_are_those_worked_out_by_hand(tmp_path):
+    study = load_study("nsp", "paper")
+    settings = {"tokenizer.kind": "wordpiece", "data.max_length": 128}
+    config = configs(replace(study, tasks={}), tmp_path, **settings)["segment-pair"]
+    by_hand = 6 * 84_934_656 + 12 * 12 * 768 * 128 + 6 * 0.15 * 768 * (768 + 30_522)
+    assert step_flops(config) / (256 * 128) == pytest.approx(by_hand)

@@ -1,0 +1,67 @@
+"""What a launcher may ask about its runs and this machine before any training. Each call imports JAX."""
+
+import time
+from typing import TYPE_CHECKING
+
+from bert_jax.config.spec import EncoderSpec
+from bert_jax.data.corpus import Corpus
+from bert_jax.data.pretraining import PretrainingData
+from bert_jax.runs.finetune_plan import FinetunePlan
+from bert_jax.runs.pretrain_plan import PretrainPlan
+from bert_jax.tokenization import Tokenizer
+
+if TYPE_CHECKING:
+    from bert_jax.tasks.base import Records, Task
+
+
+def pretraining_data(plan: PretrainPlan) -> tuple[Corpus, PretrainingData]:
+    from bert_jax.runs import pretrain
+
+    return pretrain.prepare(plan)
+
+
+def finetuning_data(
+    plan: FinetunePlan, spec: EncoderSpec, tokenizer: Tokenizer
+) -> "tuple[Task, dict[str, Records]]":
+    from bert_jax.runs import finetune
+
+    return finetune.prepare(plan, spec, tokenizer)
+
+
+def checkpoint_parts(name: str) -> tuple[EncoderSpec, Tokenizer]:
+    from bert_jax.hub.load import load_model
+
+    bundle = load_model(name)
+    return bundle.spec, bundle.tokenizer
+
+
+def platforms() -> list[str]:
+    """One for each device."""
+    import jax
+
+    return [device.platform for device in jax.devices()]
+
+
+def micro_batch_bytes(spec: EncoderSpec, length: int, step_tokens: float) -> float:
+    """The activations that one device holds at a time."""
+    from bert_jax.models.hardware import shard_costs, token_bytes
+
+    return min(step_tokens, max(length, shard_costs(spec, length).max_tokens)) * token_bytes(spec, length)
+
+
+def matrix_rate() -> tuple[str, float]:
+    """The devices, and the FLOP/s of a large product on all of them at the default precision."""
+    import jax
+
+    from bert_jax.models.hardware import describe_devices, resolve_precision
+    from bert_jax.models.ops import product
+
+    on_cpu = platforms()[0] == "cpu"
+    size, seconds = 1024 if on_cpu else 8192, []
+    square = jax.jit(lambda x: product("ij,jk->ik", x, x, resolve_precision("auto")))
+    matrix = jax.numpy.ones((size, size))
+    for _ in range(8):
+        began = time.perf_counter()
+        square(matrix).block_until_ready()
+        seconds.append(time.perf_counter() - began)
+    return describe_devices(), 2 * size**3 / min(seconds) * (1 if on_cpu else jax.device_count())

@@ -1,0 +1,105 @@
+"""Takes a planned study to its results: checks it, then runs here or on Slurm whatever is missing."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from bert_jax.errors import UserError
+from bert_jax.runs import probes
+from bert_jax.runs.folder import RunFolder
+from bert_jax.runs.pretrain_plan import PretrainPlan
+from bert_jax.studies import sharing
+from bert_jax.studies.executor import pending, run_locally
+from bert_jax.studies.forecast import forecast
+from bert_jax.studies.manifest import write_manifest
+from bert_jax.studies.planning import Cell, Planner, Run
+from bert_jax.studies.rehearsal import rehearse
+from bert_jax.studies.slurm_file import Cluster
+from bert_jax.studies.slurm_queue import JOBS, queued_jobs
+from bert_jax.studies.workers import Environment, worker_environments
+
+logger = logging.getLogger(__name__)
+
+_TINY_WEIGHTS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Launcher:
+    planner: Planner
+    command: str = ""
+    workers: int | None = None
+    cluster: Cluster | None = None
+
+    def dry_run(self) -> str:
+        study, cells = self.planner.study, self.planner.cells(self._step_seconds())
+        found = rehearse(study, cells, dry=True, absent=self.planner.absent)
+        return forecast(study, cells, _pending(cells), found)
+
+    def launch(self, wait: bool = True) -> Path:
+        """Returns the manifest of this command's runs."""
+        if os.environ.get("BERT_JAX_COORDINATOR"):
+            raise UserError(
+                "A study has one launcher. Unset BERT_JAX_COORDINATOR, and use --slurm for many hosts."
+            )
+        planner, study = self.planner, self.planner.study
+        cells = planner.cells(self._step_seconds())
+        environments: list[Environment] = []
+        if _pending(cells):
+            if self.cluster is None:
+                environments = self._environments(cells)
+            else:
+                queued_jobs(planner.out)  # fails now, not after the downloads, if there is no Slurm
+            rehearse(study, cells, dry=False)
+        manifest = write_manifest(planner, cells, self.command)
+        if timing := pending(planner.timing_runs().values()):
+            self._run(timing, environments, wait=True)
+            cells = planner.cells(self._step_seconds())
+            manifest = write_manifest(planner, cells, self.command)
+        if runs := _pending(cells):
+            sharing.register(study.name, planner.out)
+            sharing.borrow(study.name, runs)
+            self._run(pending(runs), environments, wait)
+        return manifest
+
+    def _run(self, runs: list[Run], environments: list[Environment], wait: bool) -> None:
+        if self.cluster is None:
+            run_locally(runs, environments)
+            return
+        from bert_jax.studies import slurm
+
+        out = self.planner.out
+        slurm.submit(runs, self.cluster, out)
+        if wait:
+            slurm.wait(runs, out)
+            if left := pending(runs):
+                raise UserError(
+                    f"The jobs of {len(left)} run(s) failed or were cancelled. The first one's log is in "
+                    f"{out / JOBS / left[0].folder.name}. The same command submits them again."
+                )
+
+    def _environments(self, cells: list[Cell]) -> list[Environment]:
+        plans = [cell.pretrain and cell.pretrain.plan for cell in cells]
+        tiny = all(
+            isinstance(x, PretrainPlan) and x.config.model.block_weights < _TINY_WEIGHTS for x in plans
+        )
+        runs = _pending(cells)
+        pretraining = [run for run in runs if isinstance(run.plan, PretrainPlan) and not run.plan.untrained]
+        sharded = any(run.plan.config.train.shard for run in runs)
+        return worker_environments(probes.platforms(), self.workers, len(pretraining or runs), tiny, sharded)
+
+    def _step_seconds(self) -> dict[str, float] | None:
+        """As measured for a study at equal time, once they all are."""
+        seconds = {}
+        for arm, run in self.planner.timing_runs().items():
+            folder = RunFolder(run.folder)
+            if failure := folder.failure():
+                raise UserError(f"The arm {arm} can't be timed. {failure}")
+            if (result := folder.result()) is None:
+                return None
+            seconds[arm] = result["provenance"]["train_seconds"] / run.plan.config.train.steps
+        return seconds or None
+
+
+def _pending(cells: list[Cell]) -> list[Run]:
+    return pending(run for cell in cells for run in cell.runs)

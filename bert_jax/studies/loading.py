@@ -1,0 +1,141 @@
+"""Runs a study file, and checks what it declares."""
+
+import math
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import Any, get_args
+
+from bert_jax.config.overrides import flatten
+from bert_jax.config.references import located, reference_to, run_file
+from bert_jax.data.labelled.records import Columns
+from bert_jax.errors import UserError, unknown
+from bert_jax.studies.catalogue import bundled_studies, summary
+from bert_jax.studies.definition import (
+    CONTROL,
+    SCALES,
+    Budget,
+    Claim,
+    Direction,
+    Downstream,
+    Settings,
+    Study,
+    new_study,
+)
+from bert_jax.studies.grids import grid_points
+
+
+def study_config(name: str, scale: str) -> Any:
+    """The `ConfigDict` of a bundled study or a study file, for another to build on."""
+    if scale not in SCALES:
+        raise unknown("scale", scale, SCALES)
+    path = _find(name)
+    get_config = run_file(path).get("get_config")
+    if get_config is None:
+        raise UserError(f"{path} is not a study: it has no function get_config(scale).")
+    try:
+        config = get_config(scale)
+    except Exception as error:
+        raise located(error, path) from None
+    if not hasattr(config, "items"):
+        raise UserError(f"{path}: get_config must end with `return study`.")
+    return config
+
+
+def load_study(name: str, scale: str) -> Study:
+    """`name` is a bundled study or the path of a Python file with `get_config(scale)`."""
+    declared, path = dict(study_config(name, scale).items()), _find(name)
+    values: dict[str, Any] = dict(new_study().items())
+    _known(declared, values, "study field")
+    values |= declared
+    for key in ("arms", "tasks", "paper"):
+        entries = values[key]
+        if not hasattr(entries, "items") or not all(hasattr(entry, "items") for _, entry in entries.items()):
+            raise UserError(
+                f'{path}: study.{key} must be a dict of dicts, as in {{"name": {{"key": value}}}}.'
+            )
+    for key in ("seeds", "finetune_seeds"):
+        if not isinstance(values[key], int) or values[key] < 1:
+            raise UserError(f"study.{key} must be a whole number of at least 1, not {values[key]!r}.")
+    if values["corpus_epochs"] is not None:
+        _require_positive(values["corpus_epochs"], "study.corpus_epochs")
+    _known([values["equal"]], get_args(Budget), "study.equal")
+    arms = _arms(path, values["arms"], values.pop("grid"))
+    converted: dict[str, Any] = {
+        "question": values["question"] or summary(path),
+        "model": str(values["model"]),
+        "corpus": several(values["corpus"]),
+        "pretrain": _settings(values["pretrain"]),
+        "finetune": _settings(values["finetune"]),
+        "arms": arms,
+        "tasks": {str(key): _task(path, key, task) for key, task in values["tasks"].items()},
+        "paper": {arm: dict(figures.items()) for arm, figures in values["paper"].items()},
+        "claims": tuple(_claim(claim, arms) for claim in values["claims"]),
+        "notes": several(values["notes"]),
+    }
+    return Study(name=name if name in bundled_studies() else path.stem, scale=scale, **values | converted)
+
+
+def _find(name: str) -> Path:
+    path = bundled_studies().get(name, Path(name))
+    if not path.is_file():
+        raise unknown("study", name, [*bundled_studies(), "the path of a study file"])
+    return path
+
+
+def _arms(path: Path, named: Any, grid: Any) -> dict[str, Settings]:
+    """Each named arm at each point of the grid."""
+    if not hasattr(grid, "items"):
+        raise UserError(f'{path}: study.grid must be a dict of lists, as in {{"masking.rate": [0.15, 0.3]}}.')
+    if not named and not grid:
+        raise UserError(f'{path} declares no arms. Set study.arms = {{"name": {{"key": value}}, …}}.')
+    arms = {}
+    for name, settings in (named or {"": {}}).items():
+        for label, point in grid_points(flatten(grid)).items():
+            if both := flatten(settings).keys() & point.keys():
+                raise UserError(f"The arm {name} and study.grid both set {min(both)}. Keep one.")
+            arms[f"{name} {label}".strip()] = _settings(settings) | _settings(point)
+    if CONTROL in arms:
+        raise UserError(f"{CONTROL!r} is the control's name. Give the arm another.")
+    return arms
+
+
+def _settings(given: Any) -> Settings:
+    return {key: reference_to(x) if callable(x) else x for key, x in flatten(given).items()}
+
+
+def _task(path: Path, name: str, task: Any) -> Downstream:
+    _known(task, [each.name for each in fields(Downstream)], f"field of the task {name}")
+    _known(task.get("columns", ()), [each.name for each in fields(Columns)], "column option")
+    if "task" not in task or not (task.get("train") or task.get("test")):
+        raise UserError(f'{path}: the task {name} needs "task", and "train" or "test".')
+    converted: dict[str, Any] = {
+        split: str(task[split]) for split in ("train", "dev", "test") if task.get(split)
+    }
+    converted |= {key: flatten(task.get(key, {})) for key in ("settings", "grid")}
+    converted |= {"task": reference_to(task["task"]), "metrics": several(task.get("metrics", ()))}
+    return Downstream(**dict(task) | converted)
+
+
+def _claim(claim: Any, arms: dict[str, Settings]) -> Claim:
+    if not isinstance(claim, Claim):
+        needed = ", ".join(each.name for each in fields(Claim) if each.default is MISSING)
+        raise UserError(f"study.claims must be a list of Claim({needed}), not of {claim!r}.")
+    _known([claim.arm, claim.against], [*arms, CONTROL], "arm in study.claims")
+    _known([claim.direction], get_args(Direction), "direction of a claim")
+    _require_positive(claim.margin, "A claim's margin")
+    return Claim(**vars(claim) | {"metrics": several(claim.metrics)})
+
+
+def _require_positive(value: Any, what: str) -> None:
+    if not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise UserError(f"{what} must be a number above 0, not {value!r}.")
+
+
+def _known(given: Any, choices: Any, what: str) -> None:
+    for name in given:
+        if name not in choices:
+            raise unknown(what, name, choices)
+
+
+def several(value: Any) -> tuple[str, ...]:
+    return (str(value),) if isinstance(value, str | Path) else tuple(map(str, value))

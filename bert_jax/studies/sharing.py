@@ -1,0 +1,38 @@
+"""Lets a study take a finished run from another of the user's studies, rather than repeat it."""
+
+import logging
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from bert_jax.runs.folder import RunFolder
+from bert_jax.storage import atomic, cache_dir, digest, read_json, write_json
+from bert_jax.studies.planning import Run, run_folders
+
+logger = logging.getLogger(__name__)
+
+
+def register(name: str, out: Path) -> None:
+    folder = str(out.resolve())
+    write_json(cache_dir("studies") / digest(folder), {"name": name, "folder": folder})
+
+
+def borrow(name: str, runs: Iterable[Run]) -> None:
+    """Copies, so that each study's folder stays whole. A study that is run into a new folder runs afresh."""
+    others = [entry for entry in map(read_json, cache_dir("studies").glob("[!.]*")) if entry["name"] != name]
+    finished = {
+        (path.parent.name, path.name.rpartition("-")[2]): (other["name"], path)
+        for other in others
+        for path in run_folders(Path(other["folder"]))
+        if (path / "result.json").is_file() and (path / "model").is_dir()
+    }
+    for run in runs:
+        lender, path = finished.get((run.folder.parent.name, run.plan.identity), (None, None))
+        if (
+            path
+            and not run.folder.exists()
+            and (RunFolder(path).result() or {})["identity"] == run.plan.identity
+        ):
+            with atomic(run.folder) as draft:
+                shutil.copytree(path, draft, ignore=shutil.ignore_patterns("checkpoints", ".*"))
+            logger.info(f"Runs that the study {lender} has finished are copied from {path.parents[1]}.")

@@ -1,0 +1,87 @@
+"""The bundled studies: what they declare, their dry runs, and each at toy size."""
+
+import itertools
+from dataclasses import replace
+
+import pytest
+
+from bert_jax.config.overrides import flatten
+from bert_jax.results.table import build_table
+from bert_jax.studies.catalogue import bundled_studies
+from bert_jax.studies.definition import Downstream
+from bert_jax.studies.launcher import Launcher
+from bert_jax.studies.loading import load_study
+from bert_jax.studies.planning import Planner
+from bert_jax.studies.public_data import with_local_data
+from bert_jax.studies.rehearsal import absent_models
+from tests.corpora import TINY_RUN, write_stories
+from tests.toy_study import write_animals
+
+STUDIES = list(bundled_studies())
+
+
+def planner_of(study, out, **overrides):
+    return Planner(study, study, out, overrides, absent=absent_models(study, overrides))
+
+
+def pretraining(study, out, **overrides):
+    cells = planner_of(replace(study, seeds=1, tasks={}), out, **overrides).cells()
+    return {cell.arm: cell.pretrain.plan.config for cell in cells}
+
+
+@pytest.mark.parametrize("scale", ["small", "paper"])
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_dry_run_needs_no_download_and_writes_nothing(name, scale, tmp_path):
+    study = replace(load_study(name, scale), seeds=1, finetune_seeds=1)
+    printed = Launcher(planner_of(study, tmp_path)).dry_run()
+    assert all(arm in printed for arm in study.arms) and "On the hub, so not checked" in printed
+    assert not list(tmp_path.iterdir())
+    if scale == "paper" and study.paper:
+        scored = {task for task, declared in study.tasks.items() if declared.as_paper}
+        published = {key.partition("/")[0] for row in study.paper.values() for key in row if "/" in key}
+        assert scored == published and study.paper.keys() <= study.arms.keys()
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("name", ["nsp", "mask-split"])
+def test_local_copies_serve_the_small_scale(name, shared_data, tmp_path):
+    study = with_local_data(load_study(name, "small"), shared_data)
+    assert "On the hub" not in Launcher(planner_of(study, tmp_path)).dry_run()
+
+
+def test_the_paper_scale_has_the_papers_schedules(tmp_path):
+    batches = pretraining(load_study("batch-size", "paper"), tmp_path).values()
+    found = [(x.train.batch_size, x.train.steps, x.train.learning_rate) for x in batches]
+    assert found == [(256, 1_000_000, 1e-4), (2048, 125_000, 7e-4), (8192, 31_250, 1e-3)]
+    bert = pretraining(load_study("objectives", "paper"), tmp_path)["bert"]
+    assert (bert.data.short_length, bert.data.short_share, bert.data.max_length) == (128, 0.9, 512)
+    assert bert.train.warmup * bert.train.steps == 10_000 and bert.train.beta2 == 0.999
+
+
+def test_the_ladder_climbs_from_bert_to_the_fast_preset(tmp_path):
+    ladder = load_study("ladder", "demo")
+    rungs = [flatten(config) for config in pretraining(ladder, tmp_path).values()]
+    plain = replace(ladder, arms={name: {"preset": f"{name}-tiny"} for name in ("bert", "fast")})
+    assert [rungs[0], rungs[-1]] == [flatten(config) for config in pretraining(plain, tmp_path).values()]
+    assert all(lower != upper for lower, upper in itertools.pairwise(rungs))
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("name", STUDIES)
+def test_every_study_runs_at_toy_size(name, tmp_path):
+    task = Downstream("classify", str(write_animals(tmp_path / "animals.csv")), settings={"train.steps": 2})
+    corpus = (str(write_stories(tmp_path / "stories.jsonl")),)
+    toy = {"corpus": corpus, "tasks": {"animal": task}, "seeds": 1, "finetune_seeds": 1}
+    settings = TINY_RUN | {"train.steps": 4, "tokenizer.vocab_size": 300}
+
+    def run(study, out):
+        study = replace(study, pretrain=study.pretrain | settings, **toy)
+        return Launcher(Planner(study, study, tmp_path / out)).launch()
+
+    study = load_study(name, "small" if name == "roberta-glue" else "demo")
+    if name == "roberta-glue":
+        run(replace(load_study("nsp", "demo"), arms={"toy": {}}, control=False), "start")
+        (start,) = tmp_path.glob("start/pretrain/toy*")
+        study = replace(study, arms={arm: {"checkpoint": start} for arm in study.arms})
+    rows = build_table([run(study, "out")]).rows
+    assert {row.arm for row in rows if row.metric == "animal/accuracy" and row.n == 1} >= study.arms.keys()
