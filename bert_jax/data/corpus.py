@@ -29,7 +29,7 @@ class CorpusPart:
 
     @property
     def num_tokens(self) -> int:
-        return len(self.tokens)
+        return int(self.sentence_starts[-1] - self.sentence_starts[0])
 
     @property
     def num_sentences(self) -> int:
@@ -38,6 +38,14 @@ class CorpusPart:
     @property
     def num_documents(self) -> int:
         return len(self.document_starts) - 1
+
+    def between(self, start: int, end: int) -> "CorpusPart":
+        """The documents from one's start to another's. Offsets still index the whole of `tokens`."""
+        sentences, documents = (
+            starts[starts.searchsorted(start) : starts.searchsorted(end, "right")]
+            for starts in (self.sentence_starts, self.document_starts)
+        )
+        return CorpusPart(self.tokens, sentences, documents)
 
 
 @dataclasses.dataclass
@@ -73,6 +81,10 @@ class Corpus:
 
         return Tokenizer.load(self.folder)
 
+    def source_starts(self, sources: int) -> np.ndarray:
+        """int64 [sources + 1]: where each input file's text begins in the training part."""
+        return _mapped(sources_file(self.folder, "train"), OFFSET, sources + 1)
+
     def summary(self) -> str:
         train, heldout = self.train, self.heldout
         tokens = train.num_tokens + heldout.num_tokens
@@ -95,6 +107,10 @@ def is_corpus(path: str | Path) -> bool:
 def part_files(folder: Path, part: str) -> list[Path]:
     """Where a part's tokens, sentence starts and document starts lie, as raw little-endian arrays."""
     return [folder / f"{part}.{array}.bin" for array in ("tokens", "sentences", "documents")]
+
+
+def sources_file(folder: Path, part: str) -> Path:
+    return folder / f"{part}.sources.bin"
 
 
 def _mapped(path: Path, dtype: str, length: int) -> np.ndarray:

@@ -1,88 +1,117 @@
-"""Tokenizes sentences into the files that `Corpus.open` reads."""
+"""Tokenizes a spool into the files that `Corpus.open` reads, on several cores and from any interruption."""
 
+import contextlib
+import functools
 import logging
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO
+from typing import NamedTuple
 
 import numpy as np
 
 from bert_jax import storage
 from bert_jax.data import corpus
+from bert_jax.data.disk import Journal
+from bert_jax.data.spool import Range, Span, Spool, read_spans
+from bert_jax.data.workers import in_processes
 from bert_jax.errors import UserError
-from bert_jax.tokenization import Encoded, Tokenizer
+from bert_jax.tokenization import Tokenizer
 from bert_jax.tokenization.wordwise import WordwiseEncoder
 
 logger = logging.getLogger(__name__)
 
+BLOCK = 1_000_000  # bytes of text tokenized at a time
+PARALLEL_BLOCKS = 64  # each worker has to look up the common words anew
+_MOST_WORKERS = 6  # each remembers about 150 MB of words
 _LOG_EVERY = 100_000_000  # tokens
 
-Blocks = Iterable[list[str]]  # sentences; one without a leading space begins a document
+
+class _Block(NamedTuple):
+    """Starts are token offsets within the block."""
+
+    spans: list[Span]
+    tokens: np.ndarray
+    sentence_starts: np.ndarray
+    document_starts: np.ndarray
+    span_starts: np.ndarray
 
 
 def write_corpus(
-    folder: Path, identity: str, tokenizer: Tokenizer, train: Blocks, heldout: Blocks | None
+    folder: Path, identity: str, tokenizer: Tokenizer, spool: Spool, train: list[Range], heldout: list[Range]
 ) -> None:
+    """Notes of its progress go beside the spool."""
     dtype = "<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4"
     encoder = WordwiseEncoder(tokenizer)
-    manifest: dict[str, object] = {
-        "format_version": corpus.FORMAT_VERSION,
-        "identity": identity,
-        "vocab_size": tokenizer.vocab_size,
-        "token_dtype": dtype,
-    }
-    counts = np.zeros(tokenizer.vocab_size, corpus.OFFSET)
-    kept = _write_part(corpus.part_files(folder, "train"), train, encoder, dtype, counts)
-    held = _write_part(corpus.part_files(folder, "heldout"), heldout or (), encoder, dtype)
-    if not kept["tokens"] or (heldout is not None and not held["tokens"]):
+    kept = _write_part(folder, "train", spool, train, encoder, dtype)
+    held = _write_part(folder, "heldout", spool, heldout, encoder, dtype)
+    if not kept["tokens"] or (heldout and not held["tokens"]):
         raise UserError("The corpus has too little visible text to hold some out. Add text.")
-    manifest |= {"train": kept, "heldout": held}
+    counts = np.zeros(tokenizer.vocab_size, corpus.OFFSET)
+    with corpus.part_files(folder, "train")[0].open("rb") as file:
+        while len(tokens := np.fromfile(file, dtype, count=1 << 20)):
+            counts += np.bincount(tokens, minlength=len(counts))
     if tokenizer.unk_id is not None and (unknown := counts[tokenizer.unk_id] / counts.sum()) > 0.01:
         logger.warning("%.1f%% of the tokens are unknown. Check the tokenizer and --encoding.", 100 * unknown)
-    counts.tofile(folder / corpus.TOKEN_COUNTS)
+    (folder / corpus.TOKEN_COUNTS).write_bytes(counts.tobytes())
     tokenizer.save(folder)
-    storage.write_json(folder / corpus.MANIFEST, manifest)
+    manifest = {"identity": identity, "vocab_size": tokenizer.vocab_size, "token_dtype": dtype}
+    storage.write_json(
+        folder / corpus.MANIFEST,
+        {"format_version": corpus.FORMAT_VERSION, **manifest, "train": kept, "heldout": held},
+    )
 
 
 def _write_part(
-    paths: list[Path], blocks: Blocks, encoder: WordwiseEncoder, dtype: str, counts: np.ndarray | None = None
+    folder: Path, name: str, spool: Spool, ranges: list[Range], encoder: WordwiseEncoder, dtype: str
 ) -> dict[str, int]:
-    """Writes one part, adds its tokens to `counts`, and returns its sizes."""
-    sizes = {"tokens": 0, "sentences": 0, "documents": 0}
-    with paths[0].open("wb") as tokens, paths[1].open("wb") as sentences, paths[2].open("wb") as documents:
-        latest = {"sentences": -1, "documents": -1}
+    """Returns the part's sizes."""
+    paths = [*corpus.part_files(folder, name), corpus.sources_file(folder, name)]
+    start = {"text": 0, "tokens": 0, "sentence": -1, "document": -1, "sources": 0}
+    journal = Journal(spool.path.with_name(f"{name}.json"), paths, start)
+    source_starts = np.concatenate([[0], spool.source_ends])
 
-        def write_starts(name: str, file: BinaryIO, starts: np.ndarray) -> None:
-            # A text without tokens, such as a control character, starts where the next one does.
-            new = starts[np.diff(starts, prepend=latest[name]) > 0]
-            file.write(new.astype(corpus.OFFSET).tobytes())
-            sizes[name] += len(new)
-            latest[name] = new.max(initial=latest[name])
+    def append(block: _Block, text: int, begun: np.ndarray) -> None:
+        """`begun` counts the sources that begin at or before each of the block's spans."""
+        state = journal.state
+        sentences = _new_starts(block.sentence_starts + state["tokens"], state["sentence"])
+        documents = _new_starts(block.document_starts + state["tokens"], state["document"])
+        sources = np.repeat(block.span_starts + state["tokens"], np.diff(begun, prepend=state["sources"]))
+        offsets = ([starts.astype(corpus.OFFSET).tobytes()] for starts in (sentences, documents, sources))
+        reached = {
+            "text": text,
+            "tokens": state["tokens"] + len(block.tokens),
+            "sentence": int(sentences.max(initial=state["sentence"])),
+            "document": int(documents.max(initial=state["document"])),
+            "sources": int(begun[-1]),
+        }
+        journal.commit([[block.tokens.tobytes()], *offsets], reached)
 
-        for block, (ids, bounds, _) in _encode_ahead(encoder, blocks):
-            starts = bounds[:-1] + sizes["tokens"]
-            write_starts("sentences", sentences, starts)
-            write_starts("documents", documents, starts[[line[0] != " " for line in block]])
-            tokens.write(ids.astype(dtype).tobytes())
-            sizes["tokens"] += len(ids)
-            if sizes["tokens"] % _LOG_EVERY < len(ids):
-                logger.info("Tokenized %s tokens.", f"{sizes['tokens']:,}")
-            if counts is not None:
-                counts += np.bincount(ids, minlength=len(counts))
-        for name, file in ("sentences", sentences), ("documents", documents):
-            write_starts(name, file, np.array([sizes["tokens"]]))
-            sizes[name] -= 1
-    return sizes
-
-
-def _encode_ahead(encoder: WordwiseEncoder, blocks: Blocks) -> Iterator[tuple[list[str], Encoded]]:
-    """One block's new words are tokenized, outside the interpreter's lock, while another's are looked up."""
-    pending: deque[Future[tuple[list[str], Encoded]]] = deque()
-    with ThreadPoolExecutor(2) as pool:
+    done = journal.state["text"]
+    left = sum(max(0, end - max(start, done)) for start, end in ranges)
+    work = functools.partial(_tokenize, spool.path, encoder, dtype)
+    workers = _MOST_WORKERS if left >= PARALLEL_BLOCKS * BLOCK else 1
+    with contextlib.closing(in_processes(work, spool.blocks(ranges, BLOCK, done), workers)) as blocks:
         for block in blocks:
-            pending.append(pool.submit(lambda texts: (texts, encoder.encode(texts)), block))
-            if len(pending) > 2:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+            begun = np.searchsorted(source_starts, [span.start for span in block.spans], "right")
+            append(block, block.spans[-1].end, begun)
+            if journal.state["tokens"] % _LOG_EVERY < len(block.tokens):
+                logger.info("Tokenized %s tokens.", f"{journal.state['tokens']:,}")
+    end = np.zeros(1, np.int64)  # every list of starts closes with the number of tokens
+    append(_Block([], np.empty(0, dtype), end, end, end), spool.size, np.array([len(source_starts)]))
+    sentences, documents = (size // np.dtype(corpus.OFFSET).itemsize - 1 for size in journal.sizes[1:3])
+    return {"tokens": journal.state["tokens"], "sentences": sentences, "documents": documents}
+
+
+def _new_starts(starts: np.ndarray, latest: int) -> np.ndarray:
+    """A text without tokens, such as a control character, starts where the next one does."""
+    return starts[np.diff(starts, prepend=latest) > 0]
+
+
+def _tokenize(path: Path, encoder: WordwiseEncoder, dtype: str, spans: list[Span]) -> _Block:
+    texts = read_spans(path, spans)
+    lines = b"".join(texts).decode().split("\n")[:-1]
+    ids, bounds, _ = encoder.encode(lines)
+    first_lines = np.cumsum([0, *(text.count(b"\n") for text in texts[:-1])])
+    starts = bounds[:-1]
+    return _Block(
+        spans, ids.astype(dtype), starts, starts[[line[0] != " " for line in lines]], starts[first_lines]
+    )

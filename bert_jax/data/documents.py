@@ -10,12 +10,12 @@ from typing import Any
 from bert_jax.data import layouts
 from bert_jax.data.hub_text import HubText
 from bert_jax.data.layouts import END, Passages
+from bert_jax.data.limits import bounded_lines, bounded_text, check_depth, too_deep
 from bert_jax.data.sources import open_bytes, open_text, plain_suffix
 from bert_jax.errors import UserError, unknown
 
 Source = Path | HubText
 
-LONGEST_LINE = 16_000_000  # characters
 _HEAD = 1_000_000  # characters from which a file's layout is judged
 _TEXT_COLUMNS = ("text", "content", "body", "document", "article")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -42,7 +42,7 @@ def read_source(source: Source, encoding: str, column: str | None, alone: bool) 
     if isinstance(source, HubText):
         columns, rows = source.open()
         name = _text_column(source, columns, column)
-        layout, passages = _records("a hub data set", (_text(row[name], source, name) for row in rows))
+        layout, passages = _records("a hub data set", _row_texts((row[name] for row in rows), source, name))
     elif plain_suffix(source) == ".parquet":
         layout, passages = _records("Parquet", _parquet_texts(source, column))
     else:
@@ -71,13 +71,11 @@ def _text_file(path: Path, encoding: str, column: str | None, alone: bool) -> tu
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
     with open_text(path, encoding) as file:
-        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
+        for number, line in enumerate(bounded_lines(file, path), 1):
             if "\0" in line:
                 raise UserError(
-                    f"{path}, line {number}, holds binary data. If it is UTF-16 text, pass --encoding utf-16."
+                    f"{path}:{number} holds binary data. If it is UTF-16 text, pass --encoding utf-16."
                 )
-            if len(line) > LONGEST_LINE and not line.endswith("\n"):
-                raise UserError(f"{path}, line {number}, is over {LONGEST_LINE:,} characters. Break it up.")
             yield line.removeprefix("\ufeff")  # files joined with `cat` keep each one's mark
 
 
@@ -111,14 +109,15 @@ def _json_texts(path: Path, lines: Iterable[str], column: str | None) -> Iterato
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
-        where = f"{path}, line {number},"
+        where = f"{path}:{number}"
         try:
             record = json.loads(line, strict=False)
         except RecursionError:
-            raise UserError(f"{where} is nested too deeply. Keep JSON within 500 levels.") from None
+            raise too_deep(where) from None
         except ValueError as error:
             reason = getattr(error, "msg", error)
             raise UserError(f"{where} is not valid JSON ({reason}). Write one object per line.") from None
+        check_depth(record, where)
         if not isinstance(record, dict):
             raise UserError(f'{where} is not a JSON object. Write each document as {{"text": "…"}}.')
         if name is None or name not in record:
@@ -133,8 +132,10 @@ def _parquet_texts(path: Path, column: str | None) -> Iterator[str]:
         with open_bytes(path) as file:
             table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             name = _text_column(path, table.schema_arrow.names, column)
-            for batch in table.iter_batches(batch_size=256, columns=[name], use_threads=False):
-                yield from (_text(value, path, name) for value in batch.column(0).to_pylist())
+            batches = table.iter_batches(batch_size=256, columns=[name], use_threads=False)
+            yield from _row_texts(
+                (value for batch in batches for value in batch.column(0).to_pylist()), path, name
+            )
     except pyarrow.ArrowException as error:
         raise UserError(
             f"Can't read {path} as Parquet ({error}). Check the file or fetch it again."
@@ -155,9 +156,14 @@ def _text_column(where: object, columns: list[str], wanted: str | None) -> str:
     raise UserError(f"{where} has no 'text' column. Name one with --text: {', '.join(columns[:20])}.")
 
 
-def _text(value: Any, where: object, column: str) -> str:
+def _row_texts(values: Iterable[Any], source: Source, column: str) -> Iterator[str]:
+    prefix = f"{source}:row "
+    return (_text(value, f"{prefix}{number}", column) for number, value in enumerate(values, 1))
+
+
+def _text(value: Any, where: str, column: str) -> str:
     if value is None or isinstance(value, str):
-        return value or ""
+        return bounded_text(value or "", where)
     if isinstance(value, list) and all(isinstance(part, str) for part in value):
-        return "\n\n".join(value)
+        return bounded_text("\n\n".join(value), where)
     raise UserError(f"{where} has {type(value).__name__}, not text, in {column!r}. Name another with --text.")

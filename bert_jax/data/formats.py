@@ -5,6 +5,7 @@ them has one row per example: first start, first length, second start, second le
 """
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from bert_jax.config.sections import InputFormat
 from bert_jax.data.corpus import CorpusPart
 from bert_jax.data.examples import Examples, Slices, assemble, bounds_of, fit_pair, ranges, special_count
 from bert_jax.data.randomness import below, stream, uniform
+from bert_jax.data.workers import in_order
 from bert_jax.tokenization import Template
 
 INDEX_COLUMNS = 5
@@ -19,6 +21,7 @@ INDEX_COLUMNS = 5
 # at document starts where examples stop there anyway, and else once in about this many examples.
 _CHAIN_EXAMPLES = 512
 _MARKS_AT_ONCE, _TOKENS_AT_ONCE = 512, 1 << 25
+_THREADS = 4
 
 # From each chain's place and end: the index rows of the next examples, and the places after them.
 Advance = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -40,14 +43,18 @@ class Format:
             "full-sentences": self._sentences,
             "doc-sentences": self._sentences,
         }[self.name]
-        for cuts in self._chain_cuts():
+
+        def block(cuts: np.ndarray) -> np.ndarray:
             at, ends, found = cuts[:-1], cuts[1:], []
             while len(at):
                 rows, at = advance(at, ends)
                 found.append(rows)
                 at, ends = at[at < ends], ends[at < ends]
-            block = np.concatenate(found)
-            yield block[np.argsort(block[:, 0])]
+            rows = np.concatenate(found)
+            return rows[np.argsort(rows[:, 0])]
+
+        with ThreadPoolExecutor(_THREADS) as pool:
+            yield from in_order(pool, block, self._chain_cuts(), _THREADS)
 
     def lengths(self, rows: np.ndarray) -> np.ndarray:
         """Of the examples that `rows` describe, special tokens included."""
@@ -131,23 +138,29 @@ class Format:
         )
 
         is_random = is_last_sentence | (uniform(stream("is random"), at) < 0.5)
-        # It must look like the true continuation, or its form would give the label away: it starts
-        # inside a sentence if that does, and is as long.
-        sentence = self._sentence_elsewhere(at)
-        other, size = self.sentences[sentence], self.sentences[sentence + 1] - self.sentences[sentence]
-        inside = (starts_inside == 0) & ~is_last_sentence & (size > 1)
-        other = other + inside * (1 + below(size - 1, stream("random start"), at))
+        rows = np.stack([at, split - at, split, reach - split, is_random], axis=1)
+        in_sentence = (starts_inside == 0) & ~is_last_sentence
         wanted = np.where(is_last_sentence, at + self.budget, reach) - split
-        other_length = np.minimum(wanted, self.documents[self._document_of(other) + 1] - other)
-        second = np.where(is_random, other, split), np.where(is_random, other_length, reach - split)
-        return np.stack([at, split - at, *second, is_random], axis=1), np.where(is_random, split, reach)
+        rows[is_random, 2:4] = self._random_segment(at[is_random], in_sentence[is_random], wanted[is_random])
+        return rows, np.where(is_random, split, reach)
+
+    def _random_segment(self, at: np.ndarray, in_sentence: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """[n, 2]: start and length. It must look like the true continuation, or its form would give the
+        label away: it starts inside a sentence if that does, and is as long."""
+        sentence = self._sentence_elsewhere(at)
+        start, size = self.sentences[sentence], self.sentences[sentence + 1] - self.sentences[sentence]
+        start = start + (in_sentence & (size > 1)) * (1 + below(size - 1, stream("random start"), at))
+        return np.stack(
+            [start, np.minimum(wanted, self.documents[self._document_of(start) + 1] - start)], axis=1
+        )
 
     def _sentence_pair(self, at: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One sentence on each side. If they are too long, the ends that meet are kept."""
         following = self._sentence_of(at) + 1
         split = self.sentences[following]
         is_random = (split >= ends) | (uniform(stream("is random"), at) < 0.5)
-        second = np.where(is_random, self._sentence_elsewhere(at), following)
+        second = following.copy()
+        second[is_random] = self._sentence_elsewhere(at[is_random])
         start, stop = self.sentences[second], self.sentences[second + 1]
         kept, second_kept = fit_pair(split - at, stop - start, self.budget)
         rows = np.stack([split - kept, kept, start, second_kept, is_random], axis=1)

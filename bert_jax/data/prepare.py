@@ -1,22 +1,19 @@
 """Turns raw text into a token corpus, once for each combination of text and settings."""
 
 import dataclasses
-import glob
 import logging
-import shutil
-import tempfile
 from pathlib import Path
 
-import filelock
-
 from bert_jax import storage
-from bert_jax.data import documents
+from bert_jax.data import disk, documents
 from bert_jax.data.corpus import Corpus, is_corpus
 from bert_jax.data.corpus_writer import write_corpus
+from bert_jax.data.fingerprints import file_digests, file_state
 from bert_jax.data.gather import gather
 from bert_jax.data.heldout import split_corpus
 from bert_jax.data.hub_text import HubText
 from bert_jax.data.sources import find_files
+from bert_jax.data.spool import Range, Spool
 from bert_jax.errors import UserError
 from bert_jax.tokenization import Tokenizer, train_tokenizer
 from bert_jax.tokenization.train import check_settings
@@ -25,7 +22,6 @@ logger = logging.getLogger(__name__)
 
 RESULTS_VERSION = 1  # raise it when the same text and settings would give another corpus
 SAMPLE_BYTES = 32_000_000  # of text to train a tokenizer on
-BLOCK = 1_000_000  # bytes of text tokenized at a time
 _NOTES = ("README", "readme", "Readme", "LICENSE", "LICENCE")
 
 
@@ -38,31 +34,79 @@ class CorpusRequest:
     heldout_fraction: float | None = 0.02  # 0 holds out the least that can be scored; None, nothing
     encoding: str = "utf-8"
     text_column: str | None = None
+    apart: bool = False  # each path has a weight of its own, so its text must lie in one stretch
 
 
 def corpus_identity(request: CorpusRequest) -> str:
     """A hash of the inputs' contents and the settings. Prepares nothing."""
-    prepared = _already_prepared(request)
-    return prepared.identity if prepared else _identity(request, _sources(request)[0])
+    prepared, raw = divide(request)
+    identities = [corpus.identity for corpus in prepared.values()]
+    identities += [_identity(raw, _sources(raw)[0])] if raw else []
+    return joint_identity(identities)
+
+
+def joint_identity(identities: list[str]) -> str:
+    return storage.digest(identities) if identities[1:] else identities[0]
 
 
 def prepare_corpus(request: CorpusRequest, out: Path | None = None) -> Corpus:
     """Builds the corpus in `out`, by default in the user's cache, unless it is there already."""
-    prepared = _already_prepared(request) or _open_or_build(request, out)
-    logger.info("Corpus: %s.", prepared.summary())
-    return prepared
+    prepared = divide(request)[0]
+    if prepared and len(request.paths) > 1:
+        raise UserError(f"{next(iter(prepared))} is a prepared corpus, so it must be the only path.")
+    corpus = prepared[request.paths[0]] if prepared else _open_or_build(request, out)
+    logger.info("Corpus: %s.", corpus.summary())
+    return corpus
 
 
-def _already_prepared(request: CorpusRequest) -> Corpus | None:
-    folders = [folder for path in request.paths if is_corpus(folder := Path(path).expanduser())]
-    if not folders:
-        return None
-    if len(request.paths) > 1:
-        raise UserError(f"{folders[0]} is a prepared corpus, so it must be the only path.")
-    prepared = Corpus.open(folders[0])
-    if isinstance(request.tokenizer, Tokenizer) and request.tokenizer.digest != prepared.tokenizer.digest:
-        raise UserError(f"{folders[0]} was prepared with another tokenizer. Name its raw text instead.")
-    return prepared
+def divide(request: CorpusRequest) -> tuple[dict[str, Corpus], CorpusRequest | None]:
+    """The prepared corpora by path, and the request for any raw text, which takes their tokenizer."""
+    prepared: dict[str, Corpus] = {}
+    for path in request.paths:
+        if not is_corpus(folder := Path(path).expanduser()):
+            continue
+        corpus = Corpus.open(folder)
+        if any(corpus.identity == other.identity for other in prepared.values()):
+            raise UserError(f"The corpus in {path} is named twice. To repeat it, set data.weights.")
+        if not isinstance(request.tokenizer, Tokenizer):
+            request = dataclasses.replace(request, tokenizer=corpus.tokenizer)
+        elif request.tokenizer.digest != corpus.tokenizer.digest:
+            first = next(iter(prepared), None)
+            remedy = f" than {first}. Prepare it again with --tokenizer {first}." if first else "."
+            raise UserError(
+                f"{path} was prepared with another tokenizer{remedy} Its raw text can be named instead."
+            )
+        prepared[path] = corpus
+    raw = tuple(path for path in request.paths if path not in prepared)
+    return prepared, dataclasses.replace(request, paths=raw) if raw or not prepared else None
+
+
+def source_ranges(request: CorpusRequest) -> dict[str, Range]:
+    """For a request that keeps its paths apart: the stretch of the sources that each names."""
+    ranges, count = {}, 0
+    for path, sources in _grouped(request).items():
+        ranges[path] = count, count + len(sources)
+        count += len(sources)
+    return ranges
+
+
+def _grouped(request: CorpusRequest) -> dict[str, list[documents.Source]]:
+    """In the order that they have without weights, so that the corpus is the same wherever it can be."""
+    groups, owners = {}, dict[object, str]()
+    for path in request.paths:
+        groups[path] = _sources(dataclasses.replace(request, paths=(path,), apart=False))[0]
+        for source in groups[path]:
+            if (real := source.resolve() if isinstance(source, Path) else source) in owners:
+                raise UserError(
+                    f"{source} is in both {owners[real]} and {path}, so it has two weights. Part them."
+                )
+            owners[real] = path
+
+    def place(path: str) -> tuple[bool, object]:
+        first = groups[path][0]
+        return (False, first.absolute()) if isinstance(first, Path) else (True, str(first))
+
+    return {path: groups[path] for path in sorted(groups, key=place)}
 
 
 def _sources(request: CorpusRequest) -> tuple[list[documents.Source], list[Path]]:
@@ -78,6 +122,8 @@ def _sources(request: CorpusRequest) -> tuple[list[documents.Source], list[Path]
     sources: list[documents.Source] = [*files, *sorted(set(filter(None, hub.values())), key=str)]
     if not sources:
         raise UserError(f"No raw text in {', '.join(hub) or 'an empty list of paths'}. Name files with text.")
+    if request.apart:
+        sources = [source for group in _grouped(request).values() for source in group]
     return sources, sorted(notes)
 
 
@@ -90,45 +136,66 @@ def _identity(request: CorpusRequest, sources: list[documents.Source]) -> str:
     else:
         check_settings(request.tokenizer, request.vocab_size)
         tokenizer = [request.tokenizer, request.vocab_size, request.lowercase]
-    contents = [storage.file_digest(each) if isinstance(each, Path) else str(each) for each in sources]
+    digests = iter(file_digests([each for each in sources if isinstance(each, Path)], request.paths))
+    contents = [next(digests) if isinstance(each, Path) else str(each) for each in sources]
     reading = [request.encoding.lower(), request.text_column]
     return storage.digest([RESULTS_VERSION, contents, reading, tokenizer, fraction])
 
 
 def _open_or_build(request: CorpusRequest, out: Path | None) -> Corpus:
     sources, notes = _sources(request)
+    states = _states(sources)
     identity = _identity(request, sources)
     folder = Path(out or storage.cache_dir("corpora") / identity)
     place = folder.resolve()
-    with filelock.FileLock(storage.cache_dir("locks") / storage.digest(str(place))):
-        if not is_corpus(folder):
-            if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-                raise UserError(f"{folder} is in use and is not a prepared corpus. Choose another --out.")
-            for abandoned in place.parent.glob(f".draft-{'?' * 8}-{glob.escape(place.name)}"):
-                shutil.rmtree(abandoned, ignore_errors=True)  # a killed run's, as large as the text
-            if notes:
-                logger.info("Leaving out %s. To read such a file, name it.", ", ".join(map(str, notes[:5])))
-            with storage.atomic(folder) as draft:
-                draft.mkdir()
-                _build(request, sources, identity, draft)
+    if not is_corpus(folder) or disk.workspace_of(place).exists():
+        if out is None:
+            disk.remove_abandoned(place.parent)
+        # Any write to an input since a process was killed makes its work suspect.
+        with disk.workspace(place, storage.digest([identity, states])) as work:
+            if not is_corpus(folder):
+                if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+                    raise UserError(f"{folder} is in use and is not a prepared corpus. Choose another --out.")
+                if notes:
+                    logger.info(
+                        "Leaving out %s. To read such a file, name it.", ", ".join(map(str, notes[:5]))
+                    )
+                spool = gather(work, sources, request.encoding, request.text_column)
+                _require_unchanged(request, states, identity)
+                disk.publish(_build(request, spool, identity, work), place)
     prepared = Corpus.open(folder)
     if prepared.identity != identity:
         raise UserError(f"{folder} holds a corpus of other text or settings. Choose another --out.")
     return prepared
 
 
-def _build(request: CorpusRequest, sources: list[documents.Source], identity: str, folder: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        spool = gather(Path(scratch), sources, request.encoding, request.text_column)
-        if not spool.size:
-            raise UserError(f"The corpus is empty: there is no text in {', '.join(map(str, request.paths))}.")
-        fraction = request.heldout_fraction
-        train, heldout = ([(0, spool.size)], []) if fraction is None else split_corpus(spool, fraction)
-        tokenizer = request.tokenizer
-        if not isinstance(tokenizer, Tokenizer):
+def _states(sources: list[documents.Source]) -> list[str]:
+    return [file_state(source) for source in sources if isinstance(source, Path)]
+
+
+def _require_unchanged(request: CorpusRequest, states: list[str], identity: str) -> None:
+    sources = _sources(request)[0]
+    if _states(sources) != states or _identity(request, sources) != identity:
+        raise UserError(
+            f"The text in {', '.join(request.paths)} changed while it was being read. "
+            "Repeat the command once it is complete."
+        )
+
+
+def _build(request: CorpusRequest, spool: Spool, identity: str, work: Path) -> Path:
+    if not spool.size:
+        raise UserError(f"The corpus is empty: there is no text in {', '.join(map(str, request.paths))}.")
+    fraction = request.heldout_fraction
+    train, heldout = ([(0, spool.size)], []) if fraction is None else split_corpus(spool, fraction)
+    tokenizer = request.tokenizer
+    if not isinstance(tokenizer, Tokenizer):
+        if not (saved := work / "tokenizer").exists():
             logger.info("Training a %s tokenizer of up to %s tokens.", tokenizer, f"{request.vocab_size:,}")
             sample = spool.sample(train, SAMPLE_BYTES)
-            tokenizer = train_tokenizer(sample, tokenizer, request.vocab_size, request.lowercase)
-        logger.info("Tokenizing %s MB of text.", f"{spool.size / 1e6:,.1f}")
-        held = spool.read(heldout, BLOCK) if heldout else None
-        write_corpus(folder, identity, tokenizer, spool.read(train, BLOCK), held)
+            train_tokenizer(sample, tokenizer, request.vocab_size, request.lowercase).save(work / "trained")
+            disk.publish(work / "trained", saved)
+        tokenizer = Tokenizer.load(saved)
+    logger.info("Tokenizing %s MB of text.", f"{spool.size / 1e6:,.1f}")
+    (draft := work / "corpus").mkdir(exist_ok=True)
+    write_corpus(draft, identity, tokenizer, spool, train, heldout)
+    return draft

@@ -1,5 +1,6 @@
 """Randomness that is addressed, not carried: a value depends on its key and indices alone."""
 
+import functools
 import zlib
 
 import numpy as np
@@ -20,6 +21,7 @@ def address(key: np.ndarray, *indices: ArrayLike) -> np.ndarray:
     return key
 
 
+@functools.lru_cache(maxsize=256)
 def stream(name: str, seed: int = 0) -> np.ndarray:
     """The key, uint64 [1], of one use of randomness."""
     return address(np.array([zlib.crc32(name.encode())], np.uint64), seed)

@@ -9,8 +9,7 @@ from bert_jax.config.references import reference_identity
 from bert_jax.config.sections import PretrainConfig
 from bert_jax.config.spec import HeadSpec
 from bert_jax.data.corpus import Corpus
-from bert_jax.data.mixture import Mixture
-from bert_jax.data.prepare import prepare_corpus
+from bert_jax.data.mixture import Mixture, prepare_mixture
 from bert_jax.data.pretraining import PretrainingData
 from bert_jax.data.scored import heldout_examples
 from bert_jax.errors import UserError
@@ -28,13 +27,17 @@ logger = logging.getLogger(__name__)
 
 
 def prepare(plan: PretrainPlan) -> tuple[Corpus, PretrainingData]:
-    """Refuses all that can be refused before training."""
+    """Refuses all that can be refused before training. Of several corpora it returns the first."""
     check_batch_size(plan.config.train)
     function = plan.config.masking.function
     if function and reference_identity(function) != plan.inputs["masking_function"]:
         raise UserError(f"{function} has changed since the run was planned. Repeat the command.")
-    corpus = prepare_corpus(plan.corpus)
-    return corpus, PretrainingData(corpus, plan.config)
+    mixture = prepare_mixture(plan.corpus)
+    if mixture.identity != plan.inputs["corpus"]:
+        raise UserError(
+            f"{', '.join(plan.corpus.paths)} has changed since the run was planned. Repeat the command."
+        )
+    return mixture.corpora[0], PretrainingData(mixture, plan.config)
 
 
 def run(plan: PretrainPlan, folder: RunFolder, title: str) -> Result:

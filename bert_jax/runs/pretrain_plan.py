@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +10,9 @@ from bert_jax.config.overrides import Overrides, flatten, identity_settings, ove
 from bert_jax.config.presets import PRESETS
 from bert_jax.config.references import reference_identity
 from bert_jax.config.sections import PretrainConfig, TokenizerConfig
-from bert_jax.data.corpus import Corpus, is_corpus
 from bert_jax.data.labelled import Columns
-from bert_jax.data.prepare import CorpusRequest, corpus_identity
+from bert_jax.data.mixture import grouping
+from bert_jax.data.prepare import CorpusRequest, corpus_identity, divide
 from bert_jax.errors import UserError, unknown
 from bert_jax.hub.locate import locate, locate_tokenizer, model_digest
 from bert_jax.runs.plans import RESULTS_VERSION
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from bert_jax.models.bundle import Bundle
 
 _CONTINUED_RECIPE = {"nsp": False, "data.format": "doc-sentences", "train.learning_rate": 5e-5}
-_CORPUS_KEYS = ("tokenizer.kind", "tokenizer.vocab_size", "tokenizer.lowercase", "data.heldout_fraction")
+_TOKENIZER_KEYS = ("tokenizer.kind", "tokenizer.vocab_size", "tokenizer.lowercase")
 
 
 @dataclass(frozen=True)
@@ -83,13 +83,25 @@ def plan_pretraining(
         file, _, name = function.rpartition(":")  # workers may start in another folder
         config = override(config, {"masking.function": f"{Path(file).resolve()}:{name}"})
     request = corpus_request(corpus, config.tokenizer, config.data.heldout_fraction, columns)
+    if weights := config.data.weights:
+        if len(weights) != len(corpus):
+            raise UserError(
+                f"data.weights needs one weight for each --corpus: {len(corpus)}, not {len(weights)}. "
+                "Put a glob in quotes, so that it counts as one."
+            )
+        request = replace(request, apart=True)
+        inputs["mixture"] = grouping(request)
     tokenizer = request.tokenizer
-    if len(corpus) == 1 and is_corpus(corpus[0]):
+    prepared, raw = divide(request)
+    if path := next(iter(prepared), None):
         # A model's tokenizer may be named: it is compared with the corpus's own.
-        settled = _CORPUS_KEYS[isinstance(tokenizer, Tokenizer) :]
+        settled = [
+            *_TOKENIZER_KEYS[isinstance(tokenizer, Tokenizer) :],
+            *["data.heldout_fraction"] * (not raw),
+        ]
         if fixed := [key for key in settled if key in given]:
-            raise UserError(f"{fixed[0]} can't change: {corpus[0]} is already prepared. Name its raw text.")
-        tokenizer = Corpus.open(corpus[0]).tokenizer
+            raise UserError(f"{fixed[0]} can't change: {path} is already prepared. Name its raw text.")
+        tokenizer = prepared[path].tokenizer
     if isinstance(tokenizer, Tokenizer):  # describes it, and keeps its path out of the identity
         config = override(
             config, {"tokenizer.kind": tokenizer.kind, "tokenizer.vocab_size": tokenizer.vocab_size}

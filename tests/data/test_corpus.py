@@ -3,8 +3,10 @@ import json
 import numpy as np
 import pytest
 
+from bert_jax.data import corpus_writer
 from bert_jax.data.corpus import Corpus, is_corpus
 from bert_jax.data.corpus_writer import write_corpus
+from bert_jax.data.spool import Spool
 from bert_jax.errors import UserError
 from bert_jax.tokenization import Tokenizer
 
@@ -13,13 +15,16 @@ def write(folder, filler=0):
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(filler)), "a", "b"]
     (folder / "vocab.txt").write_text("\n".join(tokens))
     # "\a" has no tokens: here it opens a document, is a whole one, and ends a block and the part.
-    train = [["\a", " a b", " \a"], [" b", "\a"], ["a a a", "\a"]]
-    write_corpus(folder, "id", Tokenizer.load(folder), train, [["b b"]])
+    train = "\a\n a b\n \a\n b\n\a\na a a\n\a\n"
+    (folder / "spool").write_text(train + "b b\n")
+    spool = Spool(folder / "spool", np.array([15, 15, len(train) + 4]))
+    write_corpus(folder, "id", Tokenizer.load(folder), spool, [(0, len(train))], [(len(train), spool.size)])
     return Corpus.open(folder)
 
 
 @pytest.mark.parametrize(("filler", "dtype"), [(0, np.uint16), (65_530, np.uint32)])
-def test_arrays_worked_out_by_hand(tmp_path, filler, dtype):
+def test_arrays_worked_out_by_hand(tmp_path, monkeypatch, filler, dtype):
+    monkeypatch.setattr(corpus_writer, "BLOCK", 9)
     corpus = write(tmp_path, filler)
     a, b = filler + 5, filler + 6
     assert isinstance(corpus.train.tokens, np.memmap)
@@ -27,6 +32,7 @@ def test_arrays_worked_out_by_hand(tmp_path, filler, dtype):
     assert corpus.train.tokens.tolist() == [a, b, b, a, a, a]
     assert corpus.train.sentence_starts.tolist() == [0, 2, 3, 6]
     assert corpus.train.document_starts.tolist() == [0, 3, 6]
+    assert corpus.source_starts(3).tolist() == [0, 3, 3, 6]
     assert corpus.token_counts[[a, b]].tolist() == [4, 2]
     assert corpus.tokenizer.decode(corpus.heldout.tokens) == "b b"
     assert corpus.summary() == "3 documents, 4 sentences, 8 tokens; held out: 1 document, 25.0% of the tokens"

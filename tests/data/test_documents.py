@@ -1,7 +1,9 @@
+import gzip
 import itertools
 import json
 import random
 import textwrap
+import tracemalloc
 from importlib.resources import files
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from bert_jax.data import documents
+from bert_jax.data import documents, limits
 from bert_jax.data.hub_text import HubText
 from bert_jax.data.sentences import split_sentences
 from bert_jax.errors import UserError
@@ -118,21 +120,36 @@ def test_parquet_and_its_column(tmp_path):
         ("a.txt", "text,label\nGood film.,1\n", "not prose"),
         ("a.txt", "<!DOCTYPE html>\n<p>Hello.</p>", "not prose"),
         ("a.json", '[{"text": "Hello."}]', "not prose"),
-        ("a.dat", "Hello\n\0\1\2", "line 2, holds binary data"),
-        ("a.txt", "Hello\n" + "x" * 200_001, "line 2, is over 200,000 characters"),
-        ("a.jsonl", '{"text": "Hello."}\n\n{"text": "cut', "line 3, is not valid JSON"),
-        ("a.jsonl", '{"text": "Hello."}\n{"body": "Hello."}', "line 2, lacks the text column"),
-        ("a.jsonl", '{"text": "Hello."}\n3', "line 2, is not a JSON object"),
-        ("a.jsonl", '{"text": ' + "[" * 100_000, "nested too deeply"),
+        ("a.dat", "Hello\n\0\1\2", ":2 holds binary data"),
+        ("a.txt", "Hello\n" + "x" * 200_001, "a.txt:2 is longer than 200,000 characters"),
+        ("a.jsonl", '{"text": "Hello."}\n\n{"text": "cut', ":3 is not valid JSON"),
+        ("a.jsonl", '{"text": "Hello."}\n{"body": "Hello."}', ":2 lacks the text column"),
+        ("a.jsonl", '{"text": "Hello."}\n3', ":2 is not a JSON object"),
+        ("a.jsonl", '{"text": ' + "[" * 100_000, ":1 nests JSON more than 100"),
+        ("a.jsonl", '{"text": "Hi.", "a": ' + "[" * 100 + "]" * 100 + "}", ":1 nests JSON more than 100"),
         ("a.parquet", "PAR1", "as Parquet"),
     ],
     ids=lambda value: value[:20],
 )
 def test_refusals(tmp_path, monkeypatch, name, content, message):
-    monkeypatch.setattr(documents, "LONGEST_LINE", 200_000)
+    monkeypatch.setattr(limits, "MAX_LINE_CHARACTERS", 200_000)
     (tmp_path / name).write_text(content)
     with pytest.raises(UserError, match=message):
         sentences(tmp_path / name)
+
+
+def test_a_long_line_or_record_is_refused_where_it_is(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LINE_CHARACTERS", 100_000)
+    (tmp_path / "a.txt.gz").write_bytes(gzip.compress(b"Hello.\n" + b"x" * 20_000_000, 1))
+    tracemalloc.start()
+    with pytest.raises(UserError, match=r"a\.txt\.gz:2 is longer than 100,000"):
+        sentences(tmp_path / "a.txt.gz")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2_000_000
+    pyarrow.parquet.write_table(pyarrow.table({"text": ["Hi.", "a\n" * 60_000]}), tmp_path / "a.parquet")
+    with pytest.raises(UserError, match=r"a\.parquet:row 2 is longer than 100,000"):
+        sentences(tmp_path / "a.parquet")
 
 
 def test_splitting_changes_only_whitespace():

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from bert_jax.data import gather, heldout, prepare
+from bert_jax.data import corpus_writer, gather, heldout, prepare
 from bert_jax.data.prepare import CorpusRequest, corpus_identity, prepare_corpus
 from bert_jax.errors import UserError
 from bert_jax.tokenization import KINDS, Tokenizer, train_tokenizer
@@ -41,7 +41,7 @@ def texts(corpus, part):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_sentence_lands_on_one_side(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(prepare, "BLOCK", 100)
+    monkeypatch.setattr(corpus_writer, "BLOCK", 100)
     documents = make_documents(40)
     corpus = prepare_corpus(request_for(tmp_path / "a.txt", documents, kind, heldout_fraction=0.2))
     held = texts(corpus, corpus.heldout)
@@ -126,6 +126,8 @@ def test_workers_give_the_same_corpus_and_the_same_refusals(tmp_path, monkeypatc
     serial = prepare_corpus(request, tmp_path / "serial")
     monkeypatch.setattr(gather, "BATCH_BYTES", 1500)
     monkeypatch.setattr(gather, "PARALLEL_BATCHES", 2)
+    monkeypatch.setattr(corpus_writer, "BLOCK", 300)
+    monkeypatch.setattr(corpus_writer, "PARALLEL_BLOCKS", 8)
     parallel = prepare_corpus(request, tmp_path / "parallel")
     for file in serial.folder.iterdir():
         assert file.read_bytes() == (parallel.folder / file.name).read_bytes()
@@ -166,10 +168,10 @@ def test_a_corpus_is_built_once_and_can_be_named_in_place_of_text(tmp_path, capl
 def test_out_may_lie_among_the_inputs_and_is_never_overwritten(tmp_path):
     request = dataclasses.replace(request_for(tmp_path / "a.txt", make_documents(5)), paths=(str(tmp_path),))
     (tmp_path / "README.md").write_text("About these texts.")
-    (abandoned := tmp_path / ".draft-0123abcd-out").mkdir()
+    (abandoned := tmp_path / ".preparing-out" / "other text").mkdir(parents=True)
     corpus = prepare_corpus(request, tmp_path / "out")
     assert corpus.summary().startswith("5 documents")
-    assert not abandoned.exists()
+    assert not abandoned.parent.exists()
     assert prepare_corpus(request, tmp_path / "out").identity == corpus.identity
     with pytest.raises(UserError, match="other text or settings"):
         prepare_corpus(dataclasses.replace(request, vocab_size=400), tmp_path / "out")

@@ -214,3 +214,15 @@ def test_a_left_to_right_model_learns_without_seeing_the_future(corpus, tmp_path
     twins = Examples(tokens, 0 * tokens, np.array([0, 6, 12]), targets=tokens)
     one, other = forward(model.module, model.params, twins).targets.reshape(2, 6, -1)
     assert (np.abs(one - other).max(1) > 1e-4).tolist() == [False] * 3 + [True] * 3
+
+
+def test_weights_leave_the_held_out_text_alone_and_each_corpus_gets_its_epochs(corpus, finished, tmp_path):
+    lines = corpus.read_text().splitlines(keepends=True)
+    (tmp_path / "a.jsonl").write_text("".join(lines[:10]))
+    (tmp_path / "b.jsonl").write_text("".join(lines[10:]))
+    corpora, settings = [tmp_path / "a.jsonl", tmp_path / "b.jsonl"], SETTINGS | {"data.weights": (3, 1)}
+    metrics = bert_jax.pretrain(corpora, "bert-tiny", tmp_path / "run", settings=settings)
+    assert metrics["unigram_loss"] == finished[1]["unigram_loss"]
+    small, large = json.loads((tmp_path / "run/result.json").read_text())["data"]["corpora"]
+    assert (small["name"], small["share"]) == (str(corpora[0]), 0.75)
+    assert small["epochs"] / large["epochs"] == pytest.approx(3 * large["tokens"] / small["tokens"], rel=0.2)
