@@ -18,10 +18,9 @@ def print_table(
     median: bool = False,
     timing: bool = False,
 ) -> None:
-    from bert_jax.results.render import FORMATS
-    from bert_jax.results.table import build_table
+    from bert_jax.results import api
 
-    print(FORMATS[style](build_table(paths, baseline)))
+    print(api.table(paths, baseline, median, timing).format(style))
 
 
 def table(
@@ -35,4 +34,19 @@ def table(
     print_table(folders, baseline, style, median, timing)
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"table": table}
+def report(
+    folders: Folders,
+    out: Annotated[Path, Option(metavar="FILE.html")],
+    figures: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write the plots as PNG and PDF.")
+    ] = None,
+    baseline: Baseline = None,
+    median: Median = False,
+) -> None:
+    """Write the table, its plots and its provenance as one HTML page."""
+    from bert_jax.results import api
+
+    print(*api.table(folders, baseline, median).report(out, figures), sep="\n")
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"table": table, "report": report}

@@ -1,30 +1,107 @@
-"""The pretraining seed is the unit: arms that share one differ only in the factor under test."""
+"""Differences with their uncertainty, the correction for many of them, and power."""
 
+import bisect
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from numpy.typing import ArrayLike
+from scipy.special import nctdtrinc, stdtr, stdtrit
 
-BySeed = dict[int, float]
-
-
-class Difference(NamedTuple):
-    delta: float | None = None
-    ci_low: float | None = None
-    ci_high: float | None = None
+ALPHA = 0.05
+POWER = 0.8
+MOST_SEEDS = 1000
+ROUNDING = 1e-9  # smaller spreads and differences come from floating point
 
 
-def describe(values: BySeed) -> tuple[float | None, float | None]:
-    """The mean and the sample standard deviation, as far as there are values for them."""
-    array = np.array(list(values.values()))
-    return float(array.mean()) if len(array) else None, float(array.std(ddof=1)) if len(array) > 1 else None
+class Estimate(NamedTuple):
+    """A difference with Student's distribution around it. `df` is 0 if nothing measured its noise."""
+
+    delta: float
+    error: float = 0.0
+    df: float = 0.0
+
+    @property
+    def testable(self) -> bool:
+        """Discrete scores can differ by the same amount in every seed, which says nothing of the noise."""
+        return self.df > 0 and self.error > ROUNDING
+
+    @property
+    def p(self) -> float:
+        return float(2 * stdtr(self.df, -abs(self.delta) / self.error)) if self.testable else 1.0
+
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
+        reach = float(stdtrit(self.df, 1 - alpha / 2)) * self.error
+        return self.delta - reach, self.delta + reach
+
+    def times(self, sign: int) -> "Estimate":
+        return self._replace(delta=sign * self.delta)
+
+    def detectable(self, alpha: float = ALPHA) -> float:
+        """The smallest true difference that a two-sided test at `alpha` finds four times in five."""
+        return self.error * float(nctdtrinc(self.df, 1 - POWER, stdtrit(self.df, 1 - alpha / 2)))
 
 
-def paired_difference(arm: BySeed, baseline: BySeed) -> Difference:
-    """Over the seeds that both have, with Student's 95% interval."""
-    differences = {seed: arm[seed] - baseline[seed] for seed in arm if seed in baseline}
-    delta, sd = describe(differences)
-    if delta is None or sd is None:
-        return Difference(delta)
-    margin = float(stdtrit(len(differences) - 1, 0.975)) * sd / len(differences) ** 0.5
-    return Difference(delta, delta - margin, delta + margin)
+def paired(differences: ArrayLike) -> Estimate:
+    values = np.asarray(differences, float)
+    return Estimate(float(values.mean()), math.sqrt(_variance_of_mean(values)), len(values) - 1)
+
+
+def unpaired(first: ArrayLike, second: ArrayLike) -> Estimate:
+    """Welch's estimate, for arms that share too few seeds."""
+    samples = np.asarray(first, float), np.asarray(second, float)
+    parts = [(_variance_of_mean(sample), len(sample) - 1) for sample in samples]
+    return _combined(samples[0].mean() - samples[1].mean(), sum(part for part, _ in parts), parts)
+
+
+def crossed(differences: ArrayLike, jackknife: ArrayLike) -> Estimate:
+    """Between two checkpoints, over both fine-tuning seeds and test items.
+
+    `differences` is [seeds], and `jackknife` [seeds, stretches] holds them with each stretch of the items
+    left out. Seeds and stretches are crossed random effects. Their interaction (seeds get different items
+    wrong) is in the variance over either, so it is taken out once.
+    """
+    values, left_out = np.asarray(differences, float), np.asarray(jackknife, float)
+    seeds, stretches = left_out.shape
+    pseudo = (stretches - 1) * left_out
+    over_items = _variance_of_mean(pseudo.mean(0)), stretches - 1
+    if seeds == 1:
+        return Estimate(float(values[0]), math.sqrt(over_items[0]), over_items[1])
+    residuals = pseudo - pseudo.mean(0) - pseudo.mean(1, keepdims=True) + pseudo.mean()
+    df = (seeds - 1) * (stretches - 1)
+    interaction = float((residuals**2).sum()) / df / pseudo.size, df
+    if over_items[0] <= interaction[0]:
+        return paired(values)
+    over_seeds = _variance_of_mean(values), seeds - 1
+    variance = over_seeds[0] + over_items[0] - interaction[0]
+    return _combined(values.mean(), variance, [over_seeds, over_items, interaction])
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down correction, which holds however the tests depend on each other."""
+    corrected, highest = [1.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        highest = max(highest, (len(p_values) - rank) * p_values[index])
+        corrected[index] = min(highest, 1.0)
+    return corrected
+
+
+def seeds_needed(sd: float, effect: float, alpha: float = ALPHA) -> int | None:
+    """For a paired test to detect `effect`, if a seed's difference has this `sd`. None past MOST_SEEDS."""
+
+    def enough(seeds: int) -> bool:
+        return Estimate(0.0, sd / math.sqrt(seeds), seeds - 1).detectable(alpha) <= effect
+
+    seeds = 2 + bisect.bisect_left(range(2, MOST_SEEDS + 1), True, key=enough)
+    return seeds if seeds <= MOST_SEEDS else None
+
+
+def _variance_of_mean(values: np.ndarray) -> float:
+    return float(values.var(ddof=1)) / len(values) if len(values) > 1 else 0.0
+
+
+def _combined(delta: float, variance: float, parts: Sequence[tuple[float, int]]) -> Estimate:
+    """With Satterthwaite's degrees of freedom for a variance made of `parts`, each with its own."""
+    spread = sum(part**2 / df for part, df in parts)
+    return Estimate(float(delta), math.sqrt(variance), variance**2 / spread if spread else 1.0)

@@ -1,145 +1,144 @@
-"""The results table, read from result.json files alone."""
+"""The results table: a row for each arm and metric, and the verdicts on a paper's claims."""
 
 import collections
-import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from bert_jax.errors import unknown
-from bert_jax.results.statistics import BySeed, Difference, describe, paired_difference
-from bert_jax.runs.folder import Result, RunFolder
-from bert_jax.studies.definition import CONTROL
-from bert_jax.studies.manifest import Manifest, read_manifest
+import numpy as np
 
-DIAGNOSTICS = ("mlm_loss", "unigram_loss", "train_mlm_loss", "mlm_accuracy", "nsp_accuracy")
+from bert_jax.errors import UserError, unknown
+from bert_jax.results import claims
+from bert_jax.results.arms import Arm, Source, read_sources
+from bert_jax.results.contrasts import Contrast, Key, corrected
+from bert_jax.results.scores import DIAGNOSTICS
+from bert_jax.results.statistics import ALPHA, ROUNDING
+
+HIGHER, LOWER, BY_CHANCE, UNCLEAR = "higher", "lower", "could be chance", "can't tell"
+ONE_SEED = "one seed: can't tell"
 
 
 @dataclass(frozen=True)
 class Row:
+    """docs/results.md explains the fields."""
+
     arm: str
     metric: str
     n: int
-    mean: float | None
-    sd: float | None
-    delta: float | None
-    ci_low: float | None
-    ci_high: float | None
-    paper: float | None
-
-
-@dataclass
-class Arm:
-    """What was found for one arm."""
-
-    values: dict[str, BySeed] = field(default_factory=lambda: collections.defaultdict(dict))
-    majorities: dict[str, float] = field(default_factory=dict)  # by accuracy metric
-    paper: dict[str, float] = field(default_factory=dict)
-    missing: collections.Counter[str] = field(default_factory=collections.Counter)  # runs, by state
-    recipe: str = ""
-    # By metric. Values are set against the baseline's only if they were measured on the same thing.
-    yardsticks: dict[str, Any] = field(default_factory=dict)
+    mean: float | None = None
+    sd: float | None = None
+    delta: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    paper: float | None = None
+    median: float | None = None
+    p_corrected: float | None = None
+    detectable: float | None = None
+    ci_covers: str | None = None
+    reading: str = "no result"
 
 
 @dataclass(frozen=True)
 class Table:
-    manifests: list[Manifest]
+    sources: list[Source]
     arms: dict[str, Arm]
     baseline: str
     rows: list[Row]
+    contrasts: dict[Key, Contrast]
+    verdicts: list[claims.Verdict]
+    median: bool = False  # whether to show it
+    timing: bool = False
+
+    @property
+    def downstream(self) -> dict[str, list[Row]]:
+        """By metric."""
+        found = collections.defaultdict(list)
+        for row in self.rows:
+            if row.metric not in DIAGNOSTICS:
+                found[row.metric].append(row)
+        return dict(found)
+
+    def contrast(self, row: Row) -> Contrast | None:
+        return self.contrasts.get((row.arm, self.baseline, row.metric))
 
 
-def build_table(paths: Sequence[Path], baseline: str | None = None) -> Table:
-    manifests, arms = [], {}
-    for path in paths:
-        manifest, root = read_manifest(path)
-        manifests.append(manifest)
-        for name, arm in _read_arms(manifest, root).items():
-            if len(paths) > 1 and manifest["scale"]:
-                name = f"{root.resolve().name}/{name}"
-            arms[f"{path}: {name}" if name in arms else name] = arm
-    baseline = baseline or next(iter(arms))
-    if baseline not in arms:
-        raise unknown("arm", baseline, arms)
+def build_table(
+    paths: Sequence[Path], baseline: str | None = None, median: bool = False, timing: bool = False
+) -> Table:
+    if not paths:
+        raise UserError("Name the folder of at least one study or run.")
+    sources, named = read_sources(paths)
+    arms = {arm.name: arm for arm in named.values()}
+    base = _find(baseline, named) if baseline else next(iter(arms.values()))
 
-    found = dict.fromkeys(metric for arm in arms.values() for metric in arm.values)
-    metrics = [metric for metric in found if metric not in DIAGNOSTICS] + [
-        m for m in DIAGNOSTICS if m in found
-    ]
-    base, rows = arms[baseline], []
+    found = dict.fromkeys(metric for arm in arms.values() for metric in arm.scores)
+    metrics = [x for x in found if x not in DIAGNOSTICS] + [x for x in DIAGNOSTICS if x in found]
+    claimed = [key for source in sources for key in claims.tested(source)]
+    # Whether pretraining helps at all, and how its losses compare, are questions apart from the study's.
+    families: dict[str, list[Key]] = {"arms": claimed, "control": [], "diagnostics": []}
     for metric in metrics:
-        for name, arm in arms.items():
-            if values := arm.values.get(metric):
-                comparable = arm is not base and arm.yardsticks[metric] == base.yardsticks.get(metric)
-                difference = paired_difference(values, base.values[metric]) if comparable else Difference()
-                rows.append(
-                    Row(name, metric, len(values), *describe(values), *difference, arm.paper.get(metric))
-                )
-    return Table(manifests, arms, baseline, rows)
+        for arm in arms.values():
+            if arm is not base:
+                control = arm.is_control or base.is_control
+                family = "diagnostics" if metric in DIAGNOSTICS else "control" if control else "arms"
+                families[family].append((arm.name, base.name, metric))
+    contrasts: dict[Key, Contrast] = {}
+    for keys in families.values():
+        contrasts = corrected(arms, keys) | contrasts
+
+    rows = [
+        _row(arm, base, metric, contrasts.get((arm.name, base.name, metric)))
+        for metric in metrics
+        for arm in arms.values()
+        if metric in arm.scores or metric.rpartition("/")[0] in _unscored(arm)
+    ]
+    verdicts = [verdict for source in sources for verdict in claims.judge(source, contrasts)]
+    return Table(sources, arms, base.name, rows, contrasts, verdicts, median, timing)
 
 
-def _read_arms(manifest: Manifest, root: Path) -> dict[str, Arm]:
-    arms: dict[str, Arm] = {}
-    for cell in manifest["cells"]:
-        arm = arms.setdefault(cell["arm"], Arm(paper=manifest["paper"].get(cell["arm"], {})))
-        if cell["pretrain"] is not None:
-            run = RunFolder(root / cell["pretrain"])
-            if not _finished(arm, [run]):
-                continue
-            if cell["arm"] != CONTROL:
-                _add_pretraining(arm, cell["seed"], run)
-        for task, folders in cell["finetune"].items():
-            # A seed counts only with all its repeats: leaving out the diverged ones would flatter it.
-            if results := _finished(arm, [RunFolder(root / folder) for folder in folders]):
-                _add_downstream(arm, cell["seed"], task, manifest["metrics"][task], results)
-    return arms
+def _find(name: str, arms: dict[str, Arm]) -> Arm:
+    """Among several studies, an arm's own name will do if only one has it."""
+    matches = [arms[name]] if name in arms else [arm for x, arm in arms.items() if x.endswith(f"/{name}")]
+    if len({arm.name for arm in matches}) != 1:
+        raise unknown("arm", name, arms)
+    return matches[0]
 
 
-def _finished(arm: Arm, runs: list[RunFolder]) -> list[Result]:
-    results = [result for run in runs if (result := run.result())]
-    arm.missing.update("diverged" if run.failure() else "unfinished" for run in runs if not run.result())
-    return results if len(results) == len(runs) else []
+def _unscored(arm: Arm) -> set[str]:
+    return arm.finetuning.keys() - {metric.rpartition("/")[0] for metric in arm.scores}
 
 
-def _add_pretraining(arm: Arm, seed: int, run: RunFolder) -> None:
-    result, config = run.result(), run.config()
-    assert result is not None and config is not None
-    length = config["heldout"]["max_length"] or config["data"]["max_length"]
-    for metric in DIAGNOSTICS:
-        if metric in result["metrics"]:
-            arm.values[metric][seed] = result["metrics"][metric]
-            arm.yardsticks[metric] = (
-                result["provenance"]["inputs"]["corpus"],
-                length,
-                config["heldout"]["max_tokens"],
-            )
-    arm.recipe = _recipe(config, result)
-
-
-def _recipe(config: dict[str, Any], result: Result) -> str:
-    model, train, data = config["model"], config["train"], result["data"]
-    size = f"{model['num_layers']}×{model['hidden_size']}, vocabulary {model['vocab_size']:,}"
-    sample = "" if config["data"]["max_tokens"] is None else f"a {data['epoch_tokens']:,}-token sample of "
-    return (
-        f"{config['preset_or_model']} ({size}), {train['optimizer']} at {train['learning_rate']:g}, "
-        f"{config['masking']['rate']:.0%} masking, {result['provenance']['precision']}; "
-        f"{train['steps']:,} steps of {train['batch_size']}×{config['data']['max_length']} tokens, "
-        f"{data['epochs']:.2f} epochs of {sample}a corpus of {data['corpus_tokens']:,} tokens"
+def _row(arm: Arm, base: Arm, metric: str, found: Contrast | None) -> Row:
+    values, paper = [*arm.values(metric).values()], arm.paper.get(metric)
+    if not values:
+        return Row(arm.name, metric, 0, paper=paper)
+    low, high = found.estimate.interval() if found and found.covers else (None, None)
+    test = found if found and found.tested else None
+    alone = "baseline" if arm is base else "other data" if metric in base.scores else "no baseline"
+    return Row(
+        arm=arm.name,
+        metric=metric,
+        n=len(values),
+        mean=float(np.mean(values)),
+        sd=float(np.std(values, ddof=1)) if len(values) > 1 else None,
+        delta=found.estimate.delta if found else None,
+        ci_low=low,
+        ci_high=high,
+        paper=paper,
+        median=float(np.median([score.value for score in arm.all_scores(metric)])),
+        p_corrected=test.corrected_p if test else None,
+        detectable=test.estimate.detectable(test.strictest_alpha) if test else None,
+        ci_covers=found.covers if found else None,
+        reading=_reading(found) if found else alone,
     )
 
 
-def _add_downstream(arm: Arm, seed: int, task: str, metrics: list[str], results: list[Result]) -> None:
-    first = results[0]
-    inputs = first["provenance"]["inputs"]
-    for metric in metrics or [first["headline"]]:
-        if metric not in first["metrics"]:
-            raise unknown(f"metric of the task {task}", metric, first["metrics"])
-        name = f"{task}/{metric}"
-        arm.values[name][seed] = statistics.fmean(result["metrics"][metric] for result in results)
-        arm.yardsticks[name] = (
-            inputs.get("test") or inputs.get("dev") or inputs["train"],
-            first["metrics"]["examples"],
-        )
-        if metric == "accuracy" and "majority_accuracy" in first["metrics"]:
-            arm.majorities[name] = first["metrics"]["majority_accuracy"]
+def _reading(found: Contrast) -> str:
+    estimate = found.estimate
+    if found.covers is None or found.stranded:
+        return ONE_SEED
+    if not estimate.testable:
+        return "identical" if abs(estimate.delta) < ROUNDING else "no spread: can't tell"
+    if found.significant:
+        return HIGHER if estimate.delta > 0 else LOWER
+    return BY_CHANCE if estimate.p < ALPHA else UNCLEAR

@@ -1,92 +1,233 @@
 """What a table's numbers support, in words."""
 
 import collections
+from collections.abc import Iterable
+from typing import Any
 
-from bert_jax.results.table import DIAGNOSTICS, Row, Table
-from bert_jax.studies.definition import CONTROL
+from bert_jax.results import claims, contrasts
+from bert_jax.results.arms import DIVERGED, Arm, Lost
+from bert_jax.results.scores import MEMORISED, PLATEAU, pretraining_fault
+from bert_jax.results.table import BY_CHANCE, HIGHER, LOWER, ONE_SEED, Row, Table
 
-_NO_DIFFERENCE = "can't be told apart"
+ONE_CHECKPOINT = "†"
+_RELATIONS = {
+    "better": "is better than {against} by about {margin:g}",
+    "worse": "is worse than {against} by about {margin:g}",
+    "no-worse": "is at most {margin:g} worse than {against}",
+    "equal": "is within {margin:g} of {against}",
+}
+_FAULTS = {
+    PLATEAU: "Never left the word-frequency plateau, so comparisons are of noise",
+    MEMORISED: "Memorised the corpus (much better on text that was trained on than on held-out text)",
+}
+_LEFT_OUT = {
+    contrasts.BOTH: "",
+    contrasts.REPEATS: ", nor the choice of test items",
+    contrasts.ITEMS: ", nor any fine-tuning noise",
+}
 
 
-def heading(table: Table) -> list[str]:
-    """What was asked, and at which scale and recipe it ran."""
-    lines = [
-        f"{manifest['name']} at {manifest['scale']} scale. {manifest['question']}".strip()
-        for manifest in table.manifests
-        if manifest["scale"]
-    ]
-    by_recipe = collections.defaultdict(list)
-    for name, arm in table.arms.items():
-        if arm.recipe:
-            by_recipe[arm.recipe].append(name)
-    return lines + [f"Pretraining of {', '.join(names)}: {recipe}." for recipe, names in by_recipe.items()]
+def listed(items: Iterable[str], last: str = "and") -> str:
+    *most, final = items
+    return f"{', '.join(most)} {last} {final}" if most else final
 
 
-def reading(row: Row, baseline: str) -> str:
-    if row.arm == baseline:
-        return "baseline"
-    if row.delta is None:
-        return "other data or seeds"
-    if row.ci_low is None or row.ci_high is None:
-        return "one seed: can't tell"
-    if row.ci_low == row.ci_high:  # no spread says nothing about the noise
-        return "identical" if row.delta == 0 else "no spread: can't tell"
-    if row.ci_low <= 0 <= row.ci_high:
-        return _NO_DIFFERENCE
-    return "higher" if row.delta > 0 else "lower"
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def titles(table: Table) -> list[str]:
+    studies = [source.manifest for source in table.sources if source.manifest["scale"]]
+    return [f"{x['name']} at {x['scale']} scale. {x['question']}".strip() for x in studies]
 
 
 def findings(table: Table) -> list[str]:
-    downstream = [row for row in table.rows if row.metric not in DIAGNOSTICS]
-    blind = _metrics_without_gain(downstream)
-    lines = [f"On {metric}, no arm is above {CONTROL}, so the verdicts leave it out." for metric in blind]
-    for name in table.arms:
-        mine = [
-            row for row in downstream if row.arm == name and row.delta is not None and row.metric not in blind
-        ]
-        if _is_control(name):
-            unclear = (row for row in mine if reading(row, table.baseline) == _NO_DIFFERENCE)
-            lines += [f"On {row.metric}, {table.baseline} is not clearly above {name}." for row in unclear]
-        elif mine:
-            lines.append(_verdict(name, mine, table.baseline))
-    for name, arm in table.arms.items():
-        if arm.missing:
-            counts = " and ".join(f"{count} {state}" for state, count in sorted(arm.missing.items()))
-            lines.append(f"Not in the table: {counts} run(s) of {name}.")
-    if any(row.ci_low is not None for row in table.rows):
-        lines.append(
-            f"Differences are from {table.baseline}, paired by pretraining seed. Intervals are 95% Student "
-            "intervals, each on its own: among many, one in twenty misses by chance."
-        )
-    if any(row.metric in DIAGNOSTICS for row in table.rows):
-        lines.append(
-            "mlm_loss is on held-out text under fixed masks, and unigram_loss is what word frequencies score "
-            "there. It favours arms trained on similar input, so it is a diagnostic, not a verdict."
-        )
-    return lines + [note for manifest in table.manifests for note in manifest["notes"]]
+    """Which arms differ from the baseline, on the metrics that can show it."""
+    blind = _blind_metrics(table)
+    rows = collections.defaultdict(list)
+    for metric, of_metric in table.downstream.items():
+        for row in of_metric:
+            if row.delta is not None and metric not in blind and not table.arms[row.arm].is_control:
+                rows[row.arm].append(row)
+    lines = [line for mine in rows.values() if (line := _differing(table, mine))]
+    if alike := [name for name, mine in rows.items() if not _differing(table, mine)]:
+        mine = [row for name in alike for row in rows[name]]
+        metrics = listed(dict.fromkeys(row.metric for row in mine), "or")
+        why = "that takes two seeds" if all(row.reading == ONE_SEED for row in mine) else ""
+        ending = f": {why}" if why else ", which does not show that they are equal"
+        ending = " after the correction" * any(row.reading == BY_CHANCE for row in mine) + ending
+        lines.append(f"{listed(alike)} can't be told apart from {table.baseline} on {metrics}{ending}.")
+    for why in dict.fromkeys(blind.values()):
+        metrics = listed(metric for metric in blind if blind[metric] == why)
+        state = "every arm is at chance" if why == claims.AT_CHANCE else "no arm is clearly above the control"
+        lines.append(f"No verdict rests on {metrics}, where {state}.")
+    return lines
 
 
-def _verdict(arm: str, rows: list[Row], baseline: str) -> str:
-    differing = [
-        f"{word} on {row.metric}" for row in rows if (word := reading(row, baseline)) in ("higher", "lower")
+def _differing(table: Table, rows: list[Row]) -> str:
+    parts = [
+        f"{word} on {listed(metrics)}"
+        for word in (HIGHER, LOWER)
+        if (metrics := [row.metric for row in rows if row.reading == word])
     ]
-    if differing:
-        others = "; elsewhere they can't be told apart" * (len(differing) < len(rows))
-        return f"{arm} is {' and '.join(differing)} than {baseline}{others}."
-    why = ": an interval needs two seeds or more" if all(row.ci_low is None for row in rows) else ""
-    return f"{arm} can't be told apart from {baseline} on {', '.join(row.metric for row in rows)}{why}."
+    if not parts:
+        return ""
+    only = any(row.ci_covers in _LEFT_OUT for row in rows if row.reading in (HIGHER, LOWER))
+    return f"Against {table.baseline}, {rows[0].arm} is {', and '.join(parts)}{_scope(only)}."
 
 
-def _is_control(arm: str) -> bool:
-    return arm.rpartition("/")[2] == CONTROL
+def _scope(one_checkpoint: bool) -> str:
+    return ", for these checkpoints only" if one_checkpoint else ""
 
 
-def _metrics_without_gain(rows: list[Row]) -> list[str]:
-    """A metric that no pretraining improves can't show which pretraining is better."""
-    found = []
-    for metric in dict.fromkeys(row.metric for row in rows):
-        sign = -1 if metric.endswith(("loss", "mse")) else 1
-        means = {row.arm: sign * row.mean for row in rows if row.metric == metric and row.mean is not None}
-        if len(means) > 1 and _is_control(max(means, key=means.__getitem__)):
-            found.append(metric)
-    return found
+def _blind_metrics(table: Table) -> dict[str, str]:
+    blind = {}
+    for metric in table.downstream:
+        reasons = [
+            claims.no_verdict([*source.arms.values()], claims.control_of(source), metric)
+            for source in table.sources
+            if any(metric in arm.scores and not arm.is_control for arm in source.arms.values())
+        ]
+        if reasons and all(reasons):
+            blind[metric] = claims.NO_GAIN if claims.NO_GAIN in reasons else claims.AT_CHANCE
+    return blind
+
+
+def claim_statement(claim: dict[str, Any]) -> str:
+    relation = _RELATIONS[claim["direction"]].format(**claim)
+    return f"{claim['text'].rstrip('.')} ({claim['arm']} {relation})"
+
+
+def claim_verdict(verdict: claims.Verdict) -> str:
+    words = verdict.verdict.capitalize() + " at this scale" * (verdict.scale == "small")
+    if verdict.obstacle:
+        return f"{words}: {verdict.obstacle}."
+    if verdict.verdict == claims.CANT_TELL:
+        conflict = {claims.AGREES, claims.DISAGREES} <= {one.verdict for one in verdict.evidence}
+        return f"{words}{': the tasks conflict' * conflict}."
+    basis = [one for one in verdict.evidence if one.verdict == verdict.verdict]
+    only = any(one.contrast and one.contrast.one_checkpoint for one in basis)
+    return f"{words}, on {listed(one.metric for one in basis)}{_scope(only)}."
+
+
+def warnings(table: Table) -> list[str]:
+    """Runs that gave no score, and scores that can't be taken at face value."""
+    arms = list(table.arms.values())
+    lost = [f"{arm.name}: {_losses(arm.lost)}." for arm in arms if arm.lost]
+    if any(not one.point and one.stage != "pretraining" for arm in arms for one in arm.lost):
+        lost.append("A seed counts for a task only if all its fine-tuning runs finished.")
+    faults = []
+    for fault, words in _FAULTS.items():
+        shares = {
+            arm.name: (
+                sum(pretraining_fault(run.result) == fault for run in arm.pretrained),
+                len(arm.pretrained),
+            )
+            for arm in arms
+        }
+        faults += _naming(words, shares, "seeds")
+    chance = [
+        line
+        for metric in table.downstream
+        for line in _naming(f"At chance on {metric}", _runs_at_chance(arms, metric), "runs")
+    ]
+    return lost + faults + chance + _fewer_pairs(table)
+
+
+def _losses(lost: list[Lost]) -> str:
+    parts = []
+    for state in sorted({one.state for one in lost}):
+        mine = [one for one in lost if one.state == state]
+        places = dict.fromkeys(
+            f"{one.stage} at {one.point}, passed over" if one.point and state == DIVERGED else one.stage
+            for one in mine
+        )
+        parts.append(f"{counted(len(mine), f'{state} run')} ({'; '.join(places)})")
+    return listed(parts)
+
+
+def _runs_at_chance(arms: list[Arm], metric: str) -> dict[str, tuple[int, int]]:
+    """The control is expected to be."""
+    margins = {
+        arm.name: [x.over_chance for x in arm.all_scores(metric)] for arm in arms if not arm.is_control
+    }
+    return {name: (sum(x is not None and x <= 0 for x in mine), len(mine)) for name, mine in margins.items()}
+
+
+def _naming(words: str, shares: dict[str, tuple[int, int]], unit: str) -> list[str]:
+    names = [
+        name if some == total else f"{name} ({some} of {total} {unit})"
+        for name, (some, total) in shares.items()
+        if some
+    ]
+    return [f"{words}: {', '.join(names)}."] if names else []
+
+
+def _fewer_pairs(table: Table) -> list[str]:
+    """Says why a difference is not the difference of the two means."""
+    base = {row.metric: row.mean for row in table.rows if row.arm == table.baseline}
+    names = dict.fromkeys(
+        row.arm
+        for row in table.rows
+        if row.delta is not None and abs((row.mean or 0) - (base[row.metric] or 0) - row.delta) > 1e-9
+    )
+    ending = f"use only the seeds shared with {table.baseline}, so they are not those of the means"
+    return [f"Some differences of {listed(names)} {ending}."] if names else []
+
+
+def method(table: Table) -> list[str]:
+    """How to read the intervals that this table has."""
+    kinds, lines = {row.ci_covers for row in table.rows}, []
+    if contrasts.SEEDS in kinds:
+        lines.append(f"Differences are from {table.baseline}, paired by pretraining seed (n).")
+    elif kinds - {None}:
+        lines.append(f"Differences are from {table.baseline}.")
+    if contrasts.UNPAIRED in kinds:
+        lines.append("Arms that share fewer than two seeds with it are compared unpaired.")
+    if kinds - {None}:
+        lines.append(
+            'Each 95% interval stands alone; "higher" and "lower" also pass Holm\'s correction for many tests'
+            + f', which "{BY_CHANCE}" does not' * any(row.reading == BY_CHANCE for row in table.rows)
+            + "."
+        )
+    return lines
+
+
+def checkpoint_notes(table: Table) -> list[str]:
+    kinds = {found.covers for found in table.contrasts.values()}
+    return [
+        f"{ONE_CHECKPOINT} From one checkpoint of each arm, and holding for those only: the interval covers "
+        f"{kind}, not pretraining noise{more}."
+        for kind, more in _LEFT_OUT.items()
+        if kind in kinds
+    ]
+
+
+def grid_choices(table: Table) -> list[str]:
+    lines = []
+    for task in dict.fromkeys(task for arm in table.arms.values() for task in arm.chosen):
+        arms = [arm for arm in table.arms.values() if task in arm.chosen]
+        results = [run.result for arm in arms for run in arm.finetuning[task] if run.result]
+        on_dev = all(f"dev_{result['headline']}" in result["metrics"] for result in results)
+        basis = "on its dev data" if on_dev else "by the reported score, which flatters every arm"
+        choices = "; ".join(f"{arm.name}: {' / '.join(dict.fromkeys(arm.chosen[task]))}" for arm in arms)
+        lines.append(f"For {task}, each checkpoint's grid point was chosen {basis}. {choices}.")
+    return lines
+
+
+def shared_runs(table: Table) -> list[str]:
+    return [
+        f"{source.manifest['name']}'s {name} has the runs of {arm.name}, which are shown once."
+        for index, source in enumerate(table.sources)
+        for name, arm in source.arms.items()
+        if any(arm is other for earlier in table.sources[:index] for other in earlier.arms.values())
+    ]
+
+
+def paper_sources(table: Table) -> list[str]:
+    beside = {row.arm for row in table.rows if row.paper is not None}
+    return [
+        f'"paper" is from {manifest["paper_source"]}.'
+        for manifest, arms in table.sources
+        if manifest["paper_source"] and any(arm.name in beside for arm in arms.values())
+    ]

@@ -2,26 +2,56 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bert_jax.results.statistics import describe, paired_difference
+from bert_jax.results.statistics import Estimate, crossed, holm, paired, seeds_needed, unpaired
+from tests.results.simulation import Design, simulate
+
+FIRST, SECOND = np.array([0.81, 0.86, 0.79, 0.84]), np.array([0.80, 0.83, 0.80, 0.79])
 
 
-def test_the_interval_is_a_paired_t_tests_over_the_shared_seeds():
-    arm, baseline = {0: 0.81, 1: 0.86, 2: 0.79, 7: 0.5}, {2: 0.80, 1: 0.83, 0: 0.80, 9: 0.1}
-    expected = stats.ttest_rel([0.81, 0.86, 0.79], [0.80, 0.83, 0.80]).confidence_interval(0.95)
-    assert paired_difference(arm, baseline) == pytest.approx((0.01, *expected))
+def test_intervals_and_p_values_are_scipys():
+    for ours, theirs in [
+        (paired(FIRST - SECOND), stats.ttest_rel(FIRST, SECOND)),
+        (unpaired(FIRST, SECOND[1:]), stats.ttest_ind(FIRST, SECOND[1:], equal_var=False)),
+    ]:
+        assert (*ours.interval(), ours.p) == pytest.approx((*theirs.confidence_interval(), theirs.pvalue))
 
 
-def test_one_seed_has_no_spread_and_no_interval():
-    assert describe({0: 0.5}) == (0.5, None)
-    assert paired_difference({0: 0.75}, {0: 0.5}) == (0.25, None, None)
-    assert paired_difference({0: 0.75}, {1: 0.5}) == (None, None, None)
+def test_differences_without_spread_are_not_tested():
+    assert not paired([0.25]).testable and not paired([0.8 - 0.7, 0.3 - 0.2, 0.1]).testable
 
 
-def test_intervals_from_three_seeds_cover_a_planted_effect():
-    rng, covered = np.random.default_rng(0), []
-    for shared, noise in zip(rng.normal(0, 5, (2000, 3)), rng.normal(0, 1, (2000, 2, 3)), strict=True):
-        _, low, high = paired_difference(
-            dict(enumerate(shared + noise[0] + 0.4)), dict(enumerate(shared + noise[1]))
-        )
-        covered.append(low <= 0.4 <= high)
-    assert np.mean(covered) == pytest.approx(0.95, abs=0.015)
+def test_holm_by_hand():
+    assert holm([0.04, 0.005, 0.03, 0.7, 0.6]) == pytest.approx([0.12, 0.025, 0.12, 1, 1])
+
+
+def test_the_jackknife_of_one_run_is_a_t_interval_over_the_stretches():
+    left_out = (FIRST.sum() - FIRST) / 3
+    expected = stats.ttest_1samp(FIRST, 0).confidence_interval()
+    assert crossed([FIRST.mean()], [left_out]).interval() == pytest.approx(tuple(expected))
+
+
+def test_the_interaction_of_seeds_and_items_counts_once():
+    # Mean squares: 24 for seeds, 32 for stretches, 2 for their interaction.
+    cells = np.array([[0.0, 2, 7], [2, 8, 11]])
+    left_out = (cells.sum(1, keepdims=True) - cells) / 2
+    assert crossed(cells.mean(1), left_out) == pytest.approx(
+        (5, ((24 + 32 - 2) / 6) ** 0.5, 54**2 / (24**2 / 1 + 32**2 / 2 + 2**2 / 2))
+    )
+
+
+@pytest.mark.parametrize(("df", "alpha"), [(2, 0.05), (2, 0.005), (9, 0.01)])
+def test_the_detectable_effect_has_80_percent_power(df, alpha):
+    effect = Estimate(0.0, 0.5, df).detectable(alpha)
+    assert stats.nct.sf(stats.t.isf(alpha / 2, df), df, effect / 0.5) == pytest.approx(0.8, abs=1e-4)
+
+
+def test_seeds_needed_are_those_of_the_power_tables():
+    assert [seeds_needed(1, effect) for effect in (0.2, 0.5, 0.8, 1, 100, 0.01)] == [199, 34, 15, 10, 2, None]
+
+
+@pytest.mark.parametrize("design", [Design(3, 2, 4, 1, 0.03), Design(2, 2, 1, 3, 0.15)])
+def test_error_rates_in_a_small_simulation(design):
+    """Loose, for 250 studies. tests/acceptance/test_report.py holds the real bounds."""
+    rates = simulate(design, studies=250)
+    assert rates.false_claims < 0.09 and 0.91 < rates.coverage < 0.99
+    assert rates.power >= max(0.2, rates.t_test_corrected)

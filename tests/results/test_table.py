@@ -1,100 +1,221 @@
-import csv
-import io
+import dataclasses
 import json
+import shutil
+import subprocess
+import sys
 
+import numpy as np
 import pytest
 
 from bert_jax.errors import UserError
-from bert_jax.results.render import FORMATS
-from bert_jax.results.table import build_table
-from bert_jax.storage import write_json
-
-
-def fake_study(folder, scores, data="dev-data"):
-    """`scores`: arm -> for each seed, its fine-tuning accuracies; None is a diverged run."""
-    cells = []
-    for number, (arm, by_seed) in enumerate(scores.items()):
-        for seed, repeats in enumerate(by_seed):
-            names = [f"{number}-{seed}-{repeat}" for repeat in range(len(repeats))]
-            cells.append({"arm": arm, "seed": seed, "pretrain": None, "finetune": {"sst2": names}})
-            for name, score in zip(names, repeats, strict=True):
-                metrics = {"accuracy": score, "majority_accuracy": 0.5, "examples": 9}
-                result = {"headline": "accuracy", "metrics": metrics, "provenance": {"inputs": {"dev": data}}}
-                file, content = (
-                    ("failure.json", {"message": "NaN"}) if score is None else ("result.json", result)
-                )
-                write_json(folder / name / file, {"format_version": 1} | content)
-    texts = {"name": "test", "scale": "demo", "question": "Why?", "paper_source": "a paper", "notes": []}
-    paper = {"same": {"sst2/accuracy": 0.925, "race/accuracy": 0.6}}
-    write_json(
-        folder / "study.json",
-        texts | {"format_version": 1, "metrics": {"sst2": []}, "paper": paper, "cells": cells},
-    )
-    return folder
-
+from bert_jax.results.api import table
+from tests.results import fakes
+from tests.results.fakes import DIVERGED, UNFINISHED, study
 
 SCORES = {
-    "base": [[0.5, 0.7], [0.7], [0.8]],
-    "better": [[0.65], [0.76], [0.84]],
-    "same": [[0.62], [0.69], [0.79]],
-    "unlucky": [[0.9, None], [0.9], [None]],
-    "no-pretraining": [[0.58], [0.72], [0.75]],
+    "base": [[0.5, 0.7], 0.7, 0.8],
+    "better": [0.65, 0.76, 0.84],
+    "same": [0.62, 0.69, 0.79],
+    "no-pretraining": [0.5, 0.59, 0.7],
 }
 
 
+def rows(paths, metric="sst2/accuracy", **options):
+    return {row.arm: row for row in table(paths, **options).rows if row.metric == metric}
+
+
+def text(paths, **options):
+    return " ".join(table(paths, **options).format().split())
+
+
 def test_rows_by_hand(tmp_path):
-    rows = {
-        row["arm"]: row for row in json.loads(FORMATS["json"](build_table([fake_study(tmp_path, SCORES)])))
+    found = rows(study(tmp_path, SCORES))
+    assert dataclasses.astuple(found["base"])[2:10] == pytest.approx(
+        (3, 0.7, 0.1, None, None, None, None, 0.7)
+    )
+    # The differences are 0.05, 0.06 and 0.04, so t(2) = 8.66; the control is not among the two tests.
+    better = found["better"]
+    assert (better.delta, better.ci_low, better.ci_high) == pytest.approx((0.05, 0.02516, 0.07484), abs=1e-5)
+    assert better.p_corrected == pytest.approx(2 * (1 - (75 / 77) ** 0.5))
+    assert [row.reading for row in found.values()] == ["baseline", "higher", "can't tell", "lower"]
+    words = text(tmp_path)
+    assert "Against base, better is higher on sst2/accuracy." in words
+    assert "same can't be told apart from base" in words and "(majority class) 0.5000" in words
+
+
+def test_an_interval_that_excludes_zero_but_fails_the_correction_says_so(tmp_path):
+    study(tmp_path, SCORES | {f"same{x}": SCORES["same"] for x in range(3)})
+    better = rows(tmp_path)["better"]
+    assert better.ci_low > 0 and better.reading == "could be chance"
+    assert "from base on sst2/accuracy after the correction" in text(tmp_path)
+
+
+def test_the_median_is_over_all_runs(tmp_path):
+    study(tmp_path, {"base": [[0.6, 0.61, 0.9], [0.62, 0.95, 0.99]]})
+    assert "median" not in text(tmp_path) and "0.7783 0.1061 0.7600" in text(tmp_path, median=True)
+
+
+def test_lost_runs_are_shown_and_take_their_seed_along(tmp_path):
+    scores = {
+        "base": [0.6, 0.7, 0.8],
+        "a": [[0.9, DIVERGED], 0.71, 0.83],
+        "b": [UNFINISHED, float("nan"), 0.9],
     }
-    common = {"metric": "sst2/accuracy", "n": 3, "paper": None}
-    assert rows["base"] == pytest.approx(
-        common | {"arm": "base", "mean": 0.7, "sd": 0.1, "delta": None, "ci_low": None, "ci_high": None}
-    )
-    # The differences are 0.05, 0.06 and 0.04; t(2) is 4.3027.
-    assert [rows["better"][key] for key in ("delta", "ci_low", "ci_high")] == pytest.approx(
-        [0.05, 0.02516, 0.07484], abs=1e-5
-    )
-    assert rows["same"]["paper"] == 0.925
-    assert (rows["unlucky"]["n"], rows["unlucky"]["ci_low"]) == (1, None)
+    found = rows(study(tmp_path, scores | {"c": [0.9] * 3}, pretrain={"c": {"state": DIVERGED}}))
+    assert [(row.n, row.reading) for row in found.values()][2:] == [
+        (1, "one seed: can't tell"),
+        (0, "no result"),
+    ]
+    assert (found["a"].n, found["a"].delta) == (2, pytest.approx(0.02))
+    words = text(tmp_path)
+    assert "a: 1 diverged run (sst2)" in words and "c: 3 diverged runs (pretraining)" in words
+    assert "b: 1 diverged run (sst2) and 1 unfinished run (sst2)" in words
+    assert "differences of a and b use only the seeds shared with base" in words
 
 
-def test_the_text_says_what_the_numbers_support(tmp_path):
-    text = " ".join(FORMATS["text"](build_table([fake_study(tmp_path, SCORES)])).split())
-    assert "better is higher on sst2/accuracy than base" in text
-    assert "same can't be told apart from base" in text
-    assert "2 diverged run(s) of unlucky" in text
-    assert "base is not clearly above no-pretraining" in text
-    assert "(majority class) 0.5000" in text and "test at demo scale" in text
+def with_jackknife(accuracy, seed):
+    return {"accuracy": accuracy, "jackknife": accuracy + np.random.default_rng(seed).normal(0, 0.001, 20)}
+
+
+@pytest.mark.parametrize(
+    ("repeats", "jackknife", "covers", "words"),
+    [
+        (3, True, "fine-tuning seeds and test items", "not pretraining noise."),
+        (1, True, "test items", "nor any fine-tuning noise"),
+        (3, False, "fine-tuning seeds", "nor the choice of test items"),
+        (1, False, None, "that takes two seeds"),
+    ],
+)
+def test_one_checkpoint_says_what_its_interval_covers(tmp_path, repeats, jackknife, covers, words):
+    scores = {"base": [0.7, 0.71, 0.72], "a": [0.8, 0.812, 0.817]}
+    if jackknife:
+        scores = {arm: [with_jackknife(x, len(arm)) for x in values] for arm, values in scores.items()}
+    study(tmp_path, {arm: [values[:repeats]] for arm, values in scores.items()})
+    assert rows(tmp_path)["a"].ci_covers == covers and words in text(tmp_path)
+    assert ("higher on sst2/accuracy, for these checkpoints only" in text(tmp_path)) == bool(covers)
+
+
+def test_the_only_surviving_seed_does_not_speak_for_the_arm(tmp_path):
+    scores = {"base": [[0.7, 0.71]] * 2, "a": [[0.8, 0.811], [DIVERGED] * 2]}
+    row = rows(study(tmp_path, scores, claims=[fakes.claim("a", "better", 0.1)]))["a"]
+    assert row.ci_low > 0 and (row.reading, row.ci_covers) == ("one seed: can't tell", "fine-tuning seeds")
+    assert "can't tell: only one seed has scores" in text(tmp_path)
+
+
+def test_a_released_model_is_one_checkpoint_however_many_seeds(tmp_path):
+    row = rows(study(tmp_path, SCORES | {"base": [0.6, 0.7, 0.8]}, pretrain=None))["better"]
+    assert (row.n, row.ci_covers, row.ci_low) == (1, "fine-tuning seeds", pytest.approx(0.02516, abs=1e-5))
+
+
+def test_a_grid_point_is_chosen_for_each_checkpoint(tmp_path):
+    grids = {"sst2": ["slow", "fast"]}
+    seeds = [[0.6, 0.9, 0.8, 0.8], [0.7, 0.7, 0.99, DIVERGED], [0.9, 0.9, 0.6, UNFINISHED]]
+    row = rows(study(tmp_path / "a", {"base": seeds}, grids=grids))["base"]
+    assert (row.n, row.mean) == (2, pytest.approx(0.75))
+    words = text(tmp_path / "a")
+    assert "flatters every arm. base: fast / slow" in words and "sst2 at fast, passed over" in words
+
+    runs = [{"accuracy": 0.7, "dev_accuracy": 0.9}, {"accuracy": 0.8, "dev_accuracy": 0.6}]
+    assert rows(study(tmp_path / "b", {"base": [runs]}, grids=grids))["base"].mean == 0.7
+    assert "flatters" not in text(tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("run", "flag"),
+    [
+        ({}, None),
+        ({"mlm_loss": 5.9, "train_mlm_loss": 5.9}, "plateau"),
+        ({"lm_loss": 6.3, "train_lm_loss": 6.3}, "plateau"),
+        ({"mlm_loss": 7.9, "train_mlm_loss": 0.1, "epochs": 20}, "Memorised"),
+        ({"train_mlm_loss": 0.1}, None),
+        ({"seen_mlm_loss": 3.0, "seen_unigram_loss": 6.4, "epochs": 20}, "Memorised"),
+        ({"seen_mlm_loss": 3.0, "seen_unigram_loss": 5.4, "train_mlm_loss": 0.1, "epochs": 20}, None),
+    ],
+)
+def test_pretraining_flags(tmp_path, run, flag):
+    words = text(fakes.pretraining(tmp_path / "run", **run))
+    assert [x for x in ("plateau", "Memorised") if x in words] == [flag] * bool(flag)
+
+
+def test_scores_at_chance_are_flagged(tmp_path):
+    tasks = {
+        "sst2": {"base": [0.52, 0.5], "a": [0.5, 0.9]},
+        "mrpc": {arm: [{"f1": 0.81, "matthews": 0.0}] * 2 for arm in ("base", "a")},
+        "stsb": {arm: [{"spearman": 0.2}] * 2 for arm in ("base", "a")},
+    }
+    words = text(study(tmp_path, tasks=tasks))
+    assert "At chance on sst2/accuracy: base, a (1 of 2 runs)." in words and "chance on stsb" not in words
+    assert "No verdict rests on mrpc/f1, where every arm is at chance." in words
 
 
 def test_a_task_that_pretraining_does_not_help_gives_no_verdict(tmp_path):
-    scores = SCORES | {"no-pretraining": [[0.95], [0.96], [0.97]]}
-    text = " ".join(FORMATS["text"](build_table([fake_study(tmp_path, scores)])).split())
-    assert "On sst2/accuracy, no arm is above no-pretraining" in text and "better is higher" not in text
+    words = text(study(tmp_path, SCORES | {"no-pretraining": [0.7, 0.7, 0.8]}))
+    assert "No verdict rests on sst2/accuracy" in words and "better is higher" not in words
 
 
 def test_another_baseline(tmp_path):
-    study = fake_study(tmp_path, SCORES)
-    assert build_table([study], "better").rows[0].delta == pytest.approx(-0.05)
+    assert rows(study(tmp_path, SCORES), baseline="better")["base"].delta == pytest.approx(-0.05)
     with pytest.raises(UserError, match="Did you mean 'better'"):
-        build_table([study], "beter")
+        table(tmp_path, "beter")
 
 
 def test_scores_on_other_data_are_not_subtracted(tmp_path):
-    studies = [
-        fake_study(tmp_path / name, {"base": SCORES["base"]}, data)
-        for name, data in zip("abc", "xxy", strict=True)
+    paths = [
+        study(tmp_path / name, {"x": SCORES["base"]}, data=x) for name, x in zip("abc", "xxy", strict=True)
     ]
-    assert [(row.arm, row.delta) for row in build_table(studies).rows] == [
-        ("a/base", None),
-        ("b/base", 0),
-        ("c/base", None),
-    ]
+    found = [(row.arm, row.delta, row.reading) for row in rows(paths).values()]
+    assert found == [("a/x", None, "baseline"), ("b/x", 0, "identical"), ("c/x", None, "other data")]
 
 
-def test_names_stay_text(tmp_path):
-    name = r"=<b>|a_b 5%\x"
-    table = build_table([fake_study(tmp_path, {name: SCORES["base"], "other": SCORES["same"]})])
-    assert next(csv.DictReader(io.StringIO(FORMATS["csv"](table))))["arm"] == "'" + name
-    assert r"=\textless{}b\textgreater{}\textbar{}a\_b 5\%\textbackslash{}x" in FORMATS["latex"](table)
-    assert r"| =\<b\>\|a_b 5%\\x |" in FORMATS["markdown"](table)
+def test_losses_that_are_not_comparable_stand_apart(tmp_path):
+    runs = {
+        "a": {},
+        "b": {"settings": {"masking.rate": 0.4}},
+        "c": {"tokenizer": "bpe"},
+        "d": {"lm_loss": 3.0},
+    }
+    runs["e"] = {"settings": {"data.max_length": 64}}
+    paths = [fakes.pretraining(tmp_path / name, **run) for name, run in runs.items()]
+    assert {row.arm for row in table(paths).rows if row.delta is not None} == {"b"}
+    blocks = [x.splitlines()[1:-1] for x in table(paths).format().split("\n\n") if "(word frequencies)" in x]
+    assert ["".join(line[0] for line in lines) for lines in blocks] == ["ab", "c", "d", "e"]
+    settings = "- a: data.max_length=128, masking.rate=0.15 - b: masking.rate=0.4 - e: data.max_length=64"
+    assert settings in text(paths)
+
+
+def test_runs_that_are_reached_twice_count_once(tmp_path):
+    first = study(tmp_path / "first", SCORES)
+    copy = shutil.copytree(first, tmp_path / "copy")
+    assert table([first, first]).rows == table(first).rows
+    together = rows([first, copy, first / "1-0"], baseline="base")
+    assert [row.p_corrected for row in together.values()] == [row.p_corrected for row in rows(first).values()]
+
+
+def test_a_papers_score_stands_beside_ours_only_on_its_data(tmp_path):
+    paper = {"same": {"sst2/accuracy": 0.925, "mlm_perplexity": 3.99}}
+    ours = study(tmp_path / "a", SCORES, paper=paper, paper_tasks=["sst2"])
+    assert rows(ours)["same"].paper == 0.925 and "arm mlm_perplexity same 3.990" in text(ours)
+    other = study(tmp_path / "b", SCORES, paper=paper)
+    assert rows(other)["same"].paper is None and "same 0.925 3.990" in text(other)
+
+
+def test_time_shows_only_on_request(tmp_path):
+    fast, slow = (study(tmp_path / str(x), SCORES, pretrain={"same": {"seconds": x}}) for x in (5, 777))
+    for style in ("text", "markdown", "latex", "csv", "json"):
+        assert table(fast).format(style) == table(slow).format(style)
+    assert "777 515" in text(slow, timing=True)
+
+
+def test_the_data_frame_holds_the_json_rows(tmp_path):
+    results = table(str(study(tmp_path, SCORES)))
+    frame, records = results.to_dataframe(), json.loads(results.format("json"))
+    assert list(frame)[:9] == ["arm", "metric", "n", "mean", "sd", "delta", "ci_low", "ci_high", "paper"]
+    assert frame["mean"].tolist() == [row["mean"] for row in records] and frame["paper"].dtype == float
+
+
+def test_a_table_imports_nothing_heavy(tmp_path):
+    code = (
+        "import sys; from bert_jax.results.api import table; table(sys.argv[1]).format(); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code, study(tmp_path, SCORES)], text=True)
+    assert not {"jax", "matplotlib", "jinja2", "pandas", "scipy.stats"} & set(loaded.split())

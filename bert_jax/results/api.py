@@ -1,0 +1,63 @@
+"""Results for Python callers."""
+
+import dataclasses
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bert_jax.errors import unknown
+from bert_jax.results.render import FORMATS
+from bert_jax.results.table import Row, Table, build_table
+
+if TYPE_CHECKING:
+    import pandas
+
+AnyPath = str | os.PathLike[str]
+
+
+class Results:
+    """A results table. It prints as text, and shows as Markdown in a notebook."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    @property
+    def rows(self) -> list[Row]:
+        return self._table.rows
+
+    def format(self, style: str = "text") -> str:
+        """As text, markdown, latex, csv or json."""
+        if style not in FORMATS:
+            raise unknown("format", style, FORMATS)
+        return FORMATS[style](self._table)
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        import pandas
+
+        fields = dataclasses.fields(Row)
+        frame = pandas.DataFrame(map(dataclasses.astuple, self.rows), columns=[x.name for x in fields])
+        return frame.astype({x.name: float for x in fields if x.type == float | None})
+
+    def report(self, out: AnyPath, figures: AnyPath | None = None) -> list[Path]:
+        """Writes the HTML page, and its plots into the folder `figures`. Returns the files."""
+        from bert_jax.results.report import write_report
+
+        return write_report(self._table, Path(out), None if figures is None else Path(figures))
+
+    def __repr__(self) -> str:
+        return self.format()
+
+    def _repr_markdown_(self) -> str:
+        return self.format("markdown")
+
+
+def table(
+    paths: AnyPath | Iterable[AnyPath],
+    baseline: str | None = None,
+    median: bool = False,
+    timing: bool = False,
+) -> Results:
+    """The results in the folders of studies or single runs, against the `baseline` arm or else the first."""
+    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return Results(build_table([Path(path) for path in paths], baseline, median, timing))

@@ -1,0 +1,187 @@
+"""Reads the runs of studies into arms."""
+
+import collections
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from bert_jax.results import scores
+from bert_jax.results.scores import DIAGNOSTICS, Score
+from bert_jax.runs.folder import Result, RunFolder
+from bert_jax.studies.definition import CONTROL
+from bert_jax.studies.manifest import Manifest, read_manifest
+
+DIVERGED, UNFINISHED = "diverged", "unfinished"
+
+
+class Run(NamedTuple):
+    path: Path
+    config: dict[str, Any]  # empty until the run starts
+    result: Result  # empty unless it finished
+    state: str
+
+
+class Lost(NamedTuple):
+    """Why a run gave no score."""
+
+    state: str
+    stage: str  # "pretraining" or a task
+    seed: int
+    point: str = ""  # of a fine-tuning grid
+
+
+@dataclass
+class Arm:
+    name: str
+    is_control: bool
+    paper: dict[str, float]  # only figures for our own tasks and splits
+    seeds: set[int] = field(default_factory=set)  # as planned
+    # By metric and pretraining seed, one for each fine-tuning seed.
+    scores: dict[str, dict[int, list[Score]]] = field(default_factory=dict)
+    # By metric. Scores are compared only if they were measured on the same thing.
+    yardsticks: dict[str, Any] = field(default_factory=dict)
+    pretraining: list[Run] = field(default_factory=list)
+    finetuning: dict[str, list[Run]] = field(default_factory=dict)  # by task
+    chosen: dict[str, list[str]] = field(default_factory=dict)  # by task, each seed's grid point
+    lost: list[Lost] = field(default_factory=list)
+
+    def values(self, metric: str) -> dict[int, float]:
+        """By pretraining seed, which is the unit: fine-tuning seeds are averaged inside it."""
+        by_seed = self.scores.get(metric, {})
+        return {seed: fmean(score.value for score in repeats) for seed, repeats in by_seed.items()}
+
+    def all_scores(self, metric: str) -> list[Score]:
+        return [score for repeats in self.scores.get(metric, {}).values() for score in repeats]
+
+    def at_chance(self, metric: str) -> bool:
+        margins = [score.over_chance for score in self.all_scores(metric) if score.over_chance is not None]
+        return bool(margins) and fmean(margins) <= 0
+
+    @property
+    def pretrained(self) -> list[Run]:
+        return [run for run in self.pretraining if run.result and not self.is_control]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [*self.pretraining, *(run for runs in self.finetuning.values() for run in runs)]
+
+    def add(self, metric: str, seed: int, score: Score, yardstick: Any) -> None:
+        self.scores.setdefault(metric, {}).setdefault(seed, []).append(score)
+        self.yardsticks[metric] = yardstick
+
+
+class Source(NamedTuple):
+    """A study or a single run, with its arms by the names that they have in it."""
+
+    manifest: Manifest
+    arms: dict[str, Arm]
+
+
+def read_sources(paths: Sequence[Path]) -> tuple[list[Source], dict[str, Arm]]:
+    """Also returns the arms by their names in the table. Runs that are reached twice make one arm."""
+    found = [(path, *read_manifest(path)) for path in {path.resolve(): path for path in paths}.values()]
+    folders = collections.Counter(root.resolve().name for _, _, root in found)
+    sources: list[Source] = []
+    named: dict[str, Arm] = {}
+    for path, manifest, root in found:
+        label = root.resolve().name if folders[root.resolve().name] == 1 else str(path)
+        earlier = [(_identities(arm), arm) for arm in named.values()]
+        arms = _read_arms(manifest, root)
+        for name, arm in arms.items():
+            if len(found) > 1:
+                arm.name = f"{label}/{name}" if manifest["scale"] else label
+            own = _identities(arm) if earlier else None
+            arms[name] = next((other for theirs, other in earlier if own and own <= theirs), arm)
+            named[arm.name] = arms[name]
+        sources.append(Source(manifest, arms))
+    return sources, named
+
+
+def _identities(arm: Arm) -> set[str]:
+    return {run.result["identity"] for run in arm.runs if run.result}
+
+
+def _read_arms(manifest: Manifest, root: Path) -> dict[str, Arm]:
+    arms: dict[str, Arm] = {}
+    for cell in _cells(manifest):
+        name, seed = cell["arm"], cell["seed"]
+        figures = manifest["paper"].get(name, {}).items()
+        paper = {metric: x for metric, x in figures if metric.rpartition("/")[0] in manifest["paper_tasks"]}
+        arm = arms.setdefault(name, Arm(name, name == CONTROL, paper))
+        arm.seeds.add(seed)
+        for task in cell["finetune"]:
+            arm.finetuning.setdefault(task, [])
+        if cell["pretrain"] is not None:
+            run = _read_run(root / cell["pretrain"])
+            arm.pretraining.append(run)
+            if not run.result:
+                arm.lost.append(Lost(run.state, "pretraining", seed))
+                continue
+            if not arm.is_control:
+                _add_pretraining(arm, seed, run)
+        for task, folders in cell["finetune"].items():
+            labels = manifest["grids"].get(task) or [""]
+            points = zip(labels, _split(folders, len(labels)), strict=True)
+            grid = {label: [_read_run(root / x) for x in dict.fromkeys(part)] for label, part in points}
+            _add_downstream(arm, seed, task, manifest["metrics"][task], grid)
+    return arms
+
+
+def _split(folders: list[str], parts: int) -> list[list[str]]:
+    size = len(folders) // parts
+    return [folders[part * size : (part + 1) * size] for part in range(parts)]
+
+
+def _cells(manifest: Manifest) -> list[dict[str, Any]]:
+    """Where nothing is pretrained, an arm is one checkpoint and all its seeds are fine-tuning seeds."""
+    if any(cell["pretrain"] for cell in manifest["cells"]):
+        return manifest["cells"]
+    merged: dict[str, dict[str, Any]] = {}
+    for cell in manifest["cells"]:
+        tasks = merged.setdefault(cell["arm"], cell | {"finetune": {}})["finetune"]
+        for task, folders in cell["finetune"].items():
+            points = len(manifest["grids"].get(task) or [""])
+            pairs = zip(_split(tasks.get(task, []), points), _split(folders, points), strict=True)
+            tasks[task] = [folder for old, new in pairs for folder in old + new]
+    return list(merged.values())
+
+
+def _read_run(path: Path) -> Run:
+    folder = RunFolder(path)
+    config, result = folder.config() or {}, folder.result()
+    if result and not any(math.isnan(value) for value in result["metrics"].values()):
+        return Run(path, config, result, "finished")
+    return Run(path, config, {}, DIVERGED if result or folder.failure() else UNFINISHED)
+
+
+def _add_pretraining(arm: Arm, seed: int, run: Run) -> None:
+    targets = scores.heldout_targets(run.result, run.config)
+    for metric in DIAGNOSTICS:
+        if metric in run.result["metrics"]:
+            arm.add(metric, seed, Score(run.result["metrics"][metric]), targets)
+
+
+def _add_downstream(arm: Arm, seed: int, task: str, metrics: list[str], grid: dict[str, list[Run]]) -> None:
+    """A task without a grid has one point, labelled ""."""
+    runs = [(label, run) for label, repeats in grid.items() for run in repeats]
+    arm.finetuning[task] += [run for _, run in runs]
+    arm.lost += [Lost(run.state, task, seed, label) for label, run in runs if not run.result]
+    # A point counts only with all its repeats: leaving out the diverged ones would flatter it.
+    whole = {label: [run.result for run in x] for label, x in grid.items() if all(run.result for run in x)}
+    if not whole or any(run.state == UNFINISHED for _, run in runs):
+        return
+    label = max(whole, key=lambda label: fmean(map(_merit, whole[label])))
+    if len(grid) > 1:
+        arm.chosen.setdefault(task, []).append(label)
+    for result in whole[label]:
+        for metric in metrics or [result["headline"]]:
+            score = scores.downstream_score(result, task, metric)
+            arm.add(f"{task}/{metric}", seed, score, scores.scored_items(result))
+
+
+def _merit(result: Result) -> float:
+    metrics, headline = result["metrics"], result["headline"]
+    return scores.sign(headline) * metrics.get(f"dev_{headline}", metrics[headline])

@@ -1,0 +1,86 @@
+"""One arm against another on one metric, and the families in which such tests are corrected."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bert_jax.results import statistics
+from bert_jax.results.arms import Arm
+from bert_jax.results.scores import Score
+from bert_jax.results.statistics import ALPHA, Estimate
+
+# The noise that an interval covers. The last three hold for the two checkpoints only.
+SEEDS = "pretraining seeds"
+UNPAIRED = "unpaired pretraining seeds"
+BOTH = "fine-tuning seeds and test items"
+REPEATS = "fine-tuning seeds"
+ITEMS = "test items"
+
+Key = tuple[str, str, str]  # an arm, the arm that it is set against, and a metric
+
+
+@dataclass(frozen=True)
+class Contrast:
+    estimate: Estimate
+    covers: str | None  # None without an interval
+    seeds: int  # pretraining seeds behind it, in each arm
+    stranded: bool = False  # more seeds were planned, and this one can't speak for them
+    corrected_p: float = 1.0
+    family: int = 1  # the number of tests that it was corrected for
+
+    @property
+    def tested(self) -> bool:
+        return self.estimate.testable and not self.stranded
+
+    @property
+    def significant(self) -> bool:
+        return self.corrected_p < ALPHA
+
+    @property
+    def one_checkpoint(self) -> bool:
+        return self.covers in (BOTH, REPEATS, ITEMS)
+
+    @property
+    def strictest_alpha(self) -> float:
+        """What a test must pass if it is the only real effect in its family."""
+        return ALPHA / self.family
+
+
+def contrast(arm: Arm, against: Arm, metric: str) -> Contrast | None:
+    """None unless both have scores on the same data."""
+    ours, theirs = arm.values(metric), against.values(metric)
+    if not ours or not theirs or arm.yardsticks[metric] != against.yardsticks[metric]:
+        return None
+    shared = [seed for seed in ours if seed in theirs]
+    if len(shared) > 1:
+        return Contrast(statistics.paired([ours[s] - theirs[s] for s in shared]), SEEDS, len(shared))
+    if (fewest := min(len(ours), len(theirs))) > 1:
+        return Contrast(statistics.unpaired([*ours.values()], [*theirs.values()]), UNPAIRED, fewest)
+    first, second = (shared[0], shared[0]) if shared else (min(ours), min(theirs))
+    found = _between_checkpoints(arm.scores[metric][first], against.scores[metric][second])
+    return replace(found, stranded=max(len(arm.seeds), len(against.seeds)) > 1)
+
+
+def _between_checkpoints(ours: list[Score], theirs: list[Score]) -> Contrast:
+    pairs = list(zip(ours, theirs, strict=False))  # over the fine-tuning seeds that both have
+    differences = [a.value - b.value for a, b in pairs]
+    if all(a.jackknife and len(a.jackknife) == len(b.jackknife) for a, b in pairs):
+        jackknife = [np.subtract(a.jackknife, b.jackknife) for a, b in pairs]
+        return Contrast(statistics.crossed(differences, jackknife), BOTH if len(pairs) > 1 else ITEMS, 1)
+    return Contrast(statistics.paired(differences), REPEATS if len(pairs) > 1 else None, 1)
+
+
+def corrected(arms: dict[str, Arm], family: Iterable[Key]) -> dict[Key, Contrast]:
+    """Each contrast in both directions, which count as one test."""
+    found: dict[Key, Contrast] = {}
+    for arm, against, metric in family:
+        if (against, arm, metric) not in found and (one := contrast(arms[arm], arms[against], metric)):
+            found[arm, against, metric] = one
+    tests = [key for key, one in found.items() if one.tested]
+    for key, p in zip(tests, statistics.holm([found[key].estimate.p for key in tests]), strict=True):
+        found[key] = replace(found[key], corrected_p=p, family=len(tests))
+    return found | {
+        (against, arm, metric): replace(one, estimate=one.estimate.times(-1))
+        for (arm, against, metric), one in found.items()
+    }

@@ -1,0 +1,87 @@
+"""One HTML page that needs no other file, with a table, its plots and where they came from."""
+
+import base64
+import collections
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import jinja2
+
+from bert_jax.errors import UserError
+from bert_jax.results import document, figures, wording
+from bert_jax.results.document import Bullets, Grid, Section
+from bert_jax.results.table import Table
+from bert_jax.storage import atomic
+
+
+def write_report(table: Table, out: Path, folder: Path | None = None) -> list[Path]:
+    """Also writes each plot into `folder`, as PNG and PDF. Returns all that it wrote."""
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise UserError(f"The report is one HTML file, and {out} is not one. Give a name like report.html.")
+    table, written = replace(table, timing=True), [out]
+    with figures.style():
+        plots = {"": figures.forest(table), "Pretraining": figures.curves(table)}
+        images = {title: [(plot.caption, _svg(plot)) for plot in some] for title, some in plots.items()}
+        for plot in [plot for some in plots.values() for plot in some] if folder else []:
+            for suffix in ("png", "pdf"):
+                written.append(Path(folder or "", f"{plot.name}.{suffix}"))
+                with atomic(written[-1]) as draft:
+                    plot.figure.savefig(draft, format=suffix, dpi=200)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bert_jax.results", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.tests |= {"grid": lambda x: isinstance(x, Grid), "bullets": lambda x: isinstance(x, Bullets)}
+    title = ", ".join(source.manifest["name"] for source in table.sources)
+    page = environment.get_template("report.html").render(
+        title=title, sections=_sections(table), images=images
+    )
+    with atomic(out) as draft:
+        draft.write_text(page, encoding="utf-8")
+    return written
+
+
+def _svg(plot: figures.Plot) -> str:
+    content = io.BytesIO()
+    plot.figure.savefig(content, format="svg", metadata={"Date": None})
+    return base64.b64encode(content.getvalue()).decode()
+
+
+def _sections(table: Table) -> list[Section]:
+    """The findings and their plot come before the scores, which can fill several screens."""
+    found = dict(document.sections(table, settings_too=True))
+    opening = found.pop("", [])
+    found = {"": [x for x in opening if not isinstance(x, Grid)], "Warnings": found.pop("Warnings", [])} | {
+        "Scores": [x for x in opening if isinstance(x, Grid)],
+        **found,
+    }
+    found = {title: blocks for title, blocks in found.items() if blocks or not title}
+    if any(arm.pretraining for arm in table.arms.values()):
+        found.setdefault("Pretraining", [])  # unfinished runs have curves too
+    return [*map(Section._make, found.items()), Section("Provenance", document.bullets(_provenance(table)))]
+
+
+def _provenance(table: Table) -> list[str]:
+    facts: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    for manifest, _ in table.sources:
+        if manifest["command"]:
+            facts["Command"][manifest["command"]] = None
+    runs = {run.path: run for arm in table.arms.values() for run in arm.runs}.values()
+    for run in runs:
+        if not run.result:
+            continue
+        made, inputs = run.result["provenance"], run.result["provenance"]["inputs"]
+        facts["Device"][f"{made['device']}, {made['precision']}, {made['attention_backend']} attention"] = (
+            None
+        )
+        facts["Versions"][", ".join(f"{name} {version}" for name, version in made["versions"].items())] = None
+        facts["Tokenizer hash"][inputs["tokenizer"]] = None
+        if "corpus" in inputs:
+            facts["Corpus"][f"{', '.join(run.config['corpus'])} (hash {inputs['corpus']})"] = None
+        for split, source in run.config.get("sources", {}).items():
+            facts[f"Data ({split})"][f"{source} (hash {inputs[split]})"] = None
+    states = collections.Counter(run.state for run in runs)
+    counts = wording.listed(wording.counted(count, f"{state} run") for state, count in states.items())
+    return [f"{counts}.", *(f"{name}: {value}" for name, values in facts.items() for value in values)]

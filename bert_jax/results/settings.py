@@ -1,0 +1,65 @@
+"""The settings in which arms differ, and the recipe in a sentence."""
+
+import json
+from typing import Any
+
+from bert_jax.config.overrides import flatten
+from bert_jax.results.arms import Arm, Run
+
+_BOOKKEEPING = ("format_version", "identity", "kind", "requested", "seed")
+_PRETRAINING = ""
+Settings = dict[str, dict[str, Any]]  # by stage: pretraining, or a task
+
+
+def recipe(run: Run) -> str:
+    config, data = run.config, run.result["data"]
+    model, train = config["model"], config["train"]
+    size = f"{model['num_layers']}×{model['hidden_size']}, vocabulary {model['vocab_size']:,}"
+    masking = (
+        f"{config['masking']['rate']:.0%} masking" if "mlm_loss" in run.result["metrics"] else "no masks"
+    )
+    sample = "" if config["data"]["max_tokens"] is None else f"a {data['epoch_tokens']:,}-token sample of "
+    return (
+        f"{config['preset_or_model']} ({size}), {train['optimizer']} at {train['learning_rate']:g}, "
+        f"{masking}, {run.result['provenance']['precision']}; "
+        f"{train['steps']:,} steps of {train['batch_size']}×{config['data']['max_length']} tokens, "
+        f"{data['epochs']:.2f} epochs of {sample}a corpus of {data['corpus_tokens']:,} tokens"
+    )
+
+
+def differences(arms: list[Arm]) -> dict[str, list[str]]:
+    """By arm, as `key=value`. Each stage's first arm lists all that varies, and the others their changes."""
+    settings = {arm.name: _settings(arm) for arm in arms if not arm.is_control}
+    shown: dict[str, dict[str, None]] = {name: {} for name in settings}
+    for stage in dict.fromkeys(stage for stages in settings.values() for stage in stages):
+        having = {name: stages[stage] for name, stages in settings.items() if stage in stages}
+        first = next(iter(having.values()))
+        for key in dict.fromkeys(key for values in having.values() for key in values):
+            if any(values.get(key) != first.get(key) for values in having.values()):
+                for name, values in having.items():
+                    if values is first or values.get(key) != first.get(key):
+                        shown[name][f"{key}={_spelled(values.get(key))}"] = None
+    return {name: list(changes) for name, changes in shown.items() if changes}
+
+
+def _settings(arm: Arm) -> Settings:
+    found: Settings = {}
+    if configs := [run.config for run in arm.pretraining if run.config]:
+        found[_PRETRAINING] = flatten({k: value for k, value in configs[0].items() if k not in _BOOKKEEPING})
+        found[_PRETRAINING]["seed"] = sorted(arm.seeds)
+    for task, runs in arm.finetuning.items():
+        if config := next((run.config for run in runs if run.config), None):
+            # As requested: the resolved settings would repeat the architecture.
+            values = config["requested"] | config["sources"]
+            if arm.pretraining:
+                del values["seed"]  # follows the pretraining seed
+            else:
+                values["model"] = config["start"]
+            found[task] = {f"finetune.{key}": value for key, value in values.items()}
+    return found
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_spelled, value))
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,62 @@
+"""The table's error rates in simulation, its report in a browser, and its LaTeX in pdfLaTeX."""
+
+import html
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.acceptance.commands import launch
+from tests.results import fakes
+from tests.results.simulation import Design, simulate
+
+pytestmark = pytest.mark.acceptance
+
+DESIGNS = [
+    Design(arms=2, tasks=1, seeds=3, finetune_seeds=1, effect=0.03),
+    Design(arms=3, tasks=3, seeds=3, finetune_seeds=2, effect=0.05),
+    Design(arms=4, tasks=2, seeds=5, finetune_seeds=1, effect=0.025, uneven=True),
+    Design(arms=3, tasks=2, seeds=10, finetune_seeds=1, effect=0.012),
+    Design(arms=2, tasks=1, seeds=1, finetune_seeds=1, effect=0.15),
+    Design(arms=2, tasks=1, seeds=1, finetune_seeds=2, effect=0.15, seed_noise=0.05),
+    Design(arms=3, tasks=2, seeds=1, finetune_seeds=3, effect=0.15),
+    Design(arms=3, tasks=2, seeds=1, finetune_seeds=5, effect=0.15, seed_noise=0.05),
+]
+
+
+@pytest.mark.parametrize("design", DESIGNS, ids=lambda design: "x".join(map(str, design[:4])))
+def test_error_rates(design):
+    rates = simulate(design, studies=2000)
+    print(design, rates)
+    assert rates.false_claims <= 0.06
+    assert 0.93 <= rates.coverage <= 0.97
+    if design.seeds > 1:
+        assert 0.2 < rates.t_test_corrected <= rates.power <= rates.t_test
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+def test_a_browser_shows_the_names_as_text(tmp_path):
+    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
+    command = [program("chromium"), "--headless", "--no-first-run", *(f"--disable-{x}" for x in quiet)]
+    command += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    page = tmp_path / "report.html"
+    launch("report", fakes.crowded_study(tmp_path / "study"), "--out", page)
+    command += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", page.as_uri()]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    for name in fakes.AWKWARD_NAMES:
+        assert f"<td>{html.escape(name)}</td>" in shown
+    assert "<b>" not in shown and shown.count("<img") == 3
+
+
+@pytest.mark.parametrize("options", [[], ["--median"]])
+def test_the_latex_compiles_and_fits_the_page(tmp_path, options):
+    command = [program("pdflatex"), "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    tables = launch("table", fakes.crowded_study(tmp_path / "study"), "--format", "latex", *options)
+    opening = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "paper.tex").write_text(f"{opening}\n{tables}\\end{{document}}", encoding="utf-8")
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True, timeout=120).stdout
+    assert b"Overfull" not in log and b"too large" not in log and b"Output written" in log
