@@ -1,9 +1,10 @@
-"""Times bert_jax beside `transformers`, each in processes of its own. Run it on an idle machine."""
+"""Times bert_jax beside its peers, each in processes of its own. Run it on an idle machine."""
 
 import argparse
 import contextlib
 import json
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -12,9 +13,12 @@ from typing import Any
 
 import psutil
 
+from benchmarks import sentence_data
+
 ROOT = Path(__file__).parents[1]
 OURS = [sys.executable, "launch.py"]
 PEER = [sys.executable, "-m", "benchmarks.trainer_peer"]
+SENTENCE_PEER = [sys.executable, "-m", "benchmarks.sentence_peer"]
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 
 
@@ -65,14 +69,67 @@ def finetune(data: Path, scratch: Path) -> list[str]:
     ]
     for state in ("cold", "cached"):
         ours = measure(*command, "--out", scratch / state, cache=scratch / "cache")
-        training = json.loads((scratch / state / "result.json").read_text())["provenance"]["train_seconds"]
-        lines.append(
-            f"ours, compilation {state}: {ours['seconds']:.1f} s in all "
-            f"(ratio {peer['seconds'] / ours['seconds']:.2f}), "
-            f"{training:.1f} s training (ratio {peer['train_seconds'] / training:.2f}), "
-            f"accuracy {ours['accuracy']:.3f}"
-        )
+        lines.append(_against(peer, ours, scratch / state, "accuracy"))
     return lines
+
+
+def _against(peer: dict[str, Any], ours: dict[str, Any], run: Path, metric: str) -> str:
+    training = json.loads((run / "result.json").read_text())["provenance"]["train_seconds"]
+    return (
+        f"ours, compilation {run.name}: {ours['seconds']:.1f} s in all "
+        f"(ratio {peer['seconds'] / ours['seconds']:.2f}), "
+        f"{training:.1f} s training (ratio {peer['train_seconds'] / training:.2f}), "
+        f"{metric} {ours[metric]:.3f}"
+    )
+
+
+def _train_beside_peer(
+    task: str, metric: str, files: tuple[Path, Path], scratch: Path, **recipe: Any
+) -> list[str]:
+    """Each side's whole process loads the model, trains, scores and saves."""
+    peer = measure(*SENTENCE_PEER, task, TINY, *files, scratch / "peer", json.dumps(recipe))
+    lines = [
+        f"sentence-transformers: {peer['seconds']:.1f} s in all, {peer['train_seconds']:.1f} s training, "
+        f"{metric} {peer['score']:.3f}"
+    ]
+    command = [*OURS, "finetune", task, "--model", TINY, "--train", files[0], "--dev", files[1], "--json"]
+    command += [word for name, value in recipe.items() for word in ("--set", f"train.{name}={value}")]
+    for state in ("cold", "cached"):
+        ours = measure(*command, "--out", scratch / state, cache=scratch / "cache")
+        lines.append(_against(peer, ours, scratch / state, metric))
+    return lines
+
+
+def train_embed(data: Path, scratch: Path) -> list[str]:
+    files = sentence_data.triplets(data, scratch), data / "stsbenchmark/sts-test.csv"
+    before = measure(*OURS, "evaluate", "similarity", "--model", TINY, "--data", files[1], "--json")
+    lines = _train_beside_peer(
+        "embed", "spearman", files, scratch, epochs=2, batch_size=32, learning_rate=3e-4
+    )
+    return [f"before training: spearman {before['spearman']:.3f}", *lines]
+
+
+def train_rerank(data: Path, scratch: Path) -> list[str]:
+    files = sentence_data.labelled_pairs(data, scratch)
+    metric, untrained = "average_precision", ["--set", "train.steps=1", "--set", "train.learning_rate=1e-30"]
+    command = [*OURS, "finetune", "rerank", "--model", TINY, "--train", files[0], "--dev", files[1], "--json"]
+    before = measure(*command, *untrained, "--out", scratch / "before")
+    lines = _train_beside_peer("rerank", metric, files, scratch, epochs=1, batch_size=32, learning_rate=3e-4)
+    return [f"before training: {metric} {before[metric]:.3f}", *lines]
+
+
+def embed(data: Path, scratch: Path) -> list[str]:
+    rates, lines = {}, []
+    for side in ("ours", "sentence-transformers"):
+        found = measure(
+            sys.executable, "-m", "benchmarks.embedding_rate", side, data / "stsbenchmark/sts-test.csv"
+        )
+        rates[side] = statistics.median(found["rates"])
+        lines.append(
+            f"{side}: {rates[side]:.0f} texts/s ({min(found['rates']):.0f} to {max(found['rates']):.0f}), "
+            f"peak {found['peak_gb']:.2f} GB, mean cosine {found['cosine']:.5f}"
+        )
+    return [*lines, f"ratio {rates['ours'] / rates['sentence-transformers']:.2f}"]
 
 
 def long_input(data: Path, scratch: Path) -> list[str]:
@@ -101,7 +158,15 @@ def demo(data: Path, scratch: Path) -> list[str]:
     return lines
 
 
-ROWS = {"pretrain": pretrain, "finetune": finetune, "long-input": long_input, "demo": demo}
+ROWS = {
+    "pretrain": pretrain,
+    "finetune": finetune,
+    "train-embed": train_embed,
+    "train-rerank": train_rerank,
+    "embed": embed,
+    "long-input": long_input,
+    "demo": demo,
+}
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from bert_jax.config.sections import RERANK_DEPTH
 from bert_jax.data.labelled import Columns
 from bert_jax.progress import showing
 from bert_jax.runs.execute import execute
@@ -63,12 +64,18 @@ def finetune(
 
 
 def evaluate(
-    task: str, model: "PathLike | Model", data: PathLike, **columns: Unpack[ColumnNames]
+    task: str,
+    model: "PathLike | Model",
+    data: PathLike,
+    *,
+    rerank: "PathLike | Model | None" = None,
+    rerank_depth: int = RERANK_DEPTH,
+    **columns: Unpack[ColumnNames],
 ) -> dict[str, float]:
     """Scores a model, named or loaded, on labelled data, or on text for the task "mlm"."""
-    from bert_jax.inference import Model, load
+    from bert_jax.inference import as_model
     from bert_jax.runs.evaluate import evaluate
 
-    return evaluate(
-        task, model if isinstance(model, Model) else load(model), str(data), Columns(**columns)
-    ).metrics
+    loaded = as_model(model)
+    reranker = None if rerank is None else as_model(rerank, loaded.module.precision)
+    return evaluate(task, loaded, str(data), Columns(**columns), reranker, rerank_depth).metrics

@@ -1,7 +1,7 @@
-"""A loaded model: predict, fill masks, or take its hidden states, module and weights."""
+"""A loaded model: predict, embed, rerank, search, fill masks, or take its states and weights."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from bert_jax.config.sections import SHORTEST_LENGTH, PrecisionChoice, check_length
+from bert_jax.config.sections import RERANK_DEPTH, SHORTEST_LENGTH, PrecisionChoice, check_length
 from bert_jax.data.chunks import by_size
 from bert_jax.data.examples import NO_TARGET, assemble
-from bert_jax.data.labelled import ChoiceRecord, QuestionRecord, TextRecord
+from bert_jax.data.labelled import ChoiceRecord, Columns, QuestionRecord, TextRecord
+from bert_jax.data.labelled.beir import corpus_of
+from bert_jax.data.labelled.passages import Passages
 from bert_jax.data.shapes import row_length
 from bert_jax.errors import UserError
 from bert_jax.hub.load import load_model
@@ -20,6 +22,7 @@ from bert_jax.models.bundle import Bundle
 from bert_jax.models.forward import forward
 from bert_jax.models.hardware import resolve_precision
 from bert_jax.models.model import Outputs, Params, Transformer
+from bert_jax.retrieval import Embedder, Reranker, search
 from bert_jax.tasks.base import Prediction, Records, Task, slices, softmax
 from bert_jax.tasks.catalogue import TASKS, task_of
 from bert_jax.tasks.checks import InputCounts
@@ -59,6 +62,14 @@ class Model:
     def task(self) -> Task:
         return task_of(self.bundle, self.settings)
 
+    @functools.cached_property
+    def embedder(self) -> Embedder:
+        return Embedder(self.bundle, self.module.precision, self.settings)
+
+    @functools.cached_property
+    def reranker(self) -> Reranker:
+        return Reranker(self.bundle, self.module.precision, self.settings)
+
     def predict(self, inputs: Iterable[Input], top_k: int = 1) -> list[Prediction]:
         """One prediction for each input, in order.
 
@@ -84,6 +95,47 @@ class Model:
         return self.task.predict(
             records, features, forward(self.module, self.params, features.examples), top_k
         )
+
+    def embed(
+        self, texts: Iterable[str], prompt: str | None = None, prompt_name: str | None = None
+    ) -> np.ndarray:
+        """float32 [texts, size]. A model that is no bi-encoder gives the mean of its last states."""
+        return self.embedder.embed(_texts(texts, "texts"), self.embedder.prompt(prompt, prompt_name))
+
+    def rerank(self, query: str, passages: Iterable[str], top_k: int | None = None) -> list[dict[str, Any]]:
+        """The passages, best first, each as its `index` among them, its `text` and its `score`."""
+        _check_top_k(1 if top_k is None else top_k)
+        if not isinstance(query, str):
+            raise UserError("rerank takes one query, as a text.")
+        texts = list(_texts(passages, "passages"))
+        order = self.reranker.order(query, texts)[:top_k]
+        return [{"index": index, "text": texts[index], "score": score} for index, score in order]
+
+    def search(
+        self,
+        queries: str | Iterable[str],
+        corpus: str | Path | Iterable[str],
+        top_k: int = 10,
+        *,
+        rerank: "Model | str | Path | None" = None,
+        rerank_depth: int = RERANK_DEPTH,
+        text: str | None = None,
+        encoding: str = "utf-8",
+    ) -> list[Any]:
+        """A query's best passages, each with `id`, `text` and `score`; for many queries, a list of those.
+
+        `corpus` is a file, a BEIR folder or the texts themselves. Ids count from 1 unless a file has its own.
+        """
+        _check_top_k(top_k)
+        if isinstance(corpus, str | Path):
+            passages = corpus_of(str(corpus), Columns(text, encoding=encoding))
+        else:
+            passages = Passages(list(_texts(corpus, "passages")))
+        asked = [queries] if isinstance(queries, str) else list(_texts(queries, "queries"))
+        reranker = None if rerank is None else as_model(rerank, self.module.precision).reranker
+        found = search(self.embedder, asked, passages, top_k, reranker, rerank_depth)
+        listed = [[hit._asdict() for hit in hits] for hits in found]
+        return listed[0] if isinstance(queries, str) else listed
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
         """The best tokens for each [MASK] (or the model's own mask token), mask by mask."""
@@ -148,7 +200,7 @@ class Model:
         )
 
     def export(self, folder: str | Path) -> None:
-        """Writes a folder that `transformers` loads."""
+        """Writes a folder that `transformers` loads, and sentence-transformers if it embeds or reranks."""
         from bert_jax.hub.export import export
 
         export(replace(self.bundle, params=jax.device_get(self.params)), folder)
@@ -160,11 +212,24 @@ def load(
     *,
     max_length: int | None = None,
     no_answer_threshold: float | None = None,
+    prompt: str | None = None,
+    query_prompt: str | None = None,
+    document_prompt: str | None = None,
 ) -> Model:
     """Opens a Hugging Face name, a folder in that format, or a run's folder."""
     return Model(
-        load_model(str(name)), precision, max_length=max_length, no_answer_threshold=no_answer_threshold
+        load_model(str(name)),
+        precision,
+        max_length=max_length,
+        no_answer_threshold=no_answer_threshold,
+        prompt=prompt,
+        query_prompt=query_prompt,
+        document_prompt=document_prompt,
     )
+
+
+def as_model(model: Model | str | Path, precision: PrecisionChoice = "auto") -> Model:
+    return model if isinstance(model, Model) else load(model, precision)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -176,6 +241,15 @@ def _encode(module: Transformer, states: bool, attentions: bool, params: Params,
 def _check_top_k(top_k: int) -> None:
     if top_k < 1:
         raise UserError(f"top_k must be at least 1, not {top_k}.")
+
+
+def _texts(texts: Iterable[str], what: str) -> Iterator[str]:
+    if isinstance(texts, str | Mapping) or hasattr(texts, "columns"):
+        raise UserError(f"Give the {what} as a list of strings, or one column. Put a single one in brackets.")
+    for number, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise UserError(f"Item {number} of the {what} is {str(text)[:60]!r}, not a text. Correct it.")
+        yield text
 
 
 def _record(item: Any, shape: str, number: int) -> TextRecord | QuestionRecord | ChoiceRecord:

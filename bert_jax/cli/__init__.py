@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from bert_jax.cli import models, studies, training
+from bert_jax.cli import models, retrieval, studies, training
 from bert_jax.errors import UserError
 from bert_jax.process import tune_process
 from bert_jax.progress import showing
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _name, _command in (studies.COMMANDS | training.COMMANDS | models.COMMANDS).items():
+for _name, _command in (studies.COMMANDS | training.COMMANDS | models.COMMANDS | retrieval.COMMANDS).items():
     app.command(_name)(_command)
 
 

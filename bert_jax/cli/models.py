@@ -11,28 +11,38 @@ from typer import Argument, Option
 
 from bert_jax.cli import options
 from bert_jax.cli.printing import print_scores
+from bert_jax.config.sections import RERANK_DEPTH
 from bert_jax.errors import UserError
 
 if TYPE_CHECKING:
     from bert_jax.inference import Model
 
 
-def _load(name: str, precision: Any, **settings: Any) -> "Model":
+def open_model(name: str, precision: Any, **settings: Any) -> "Model":
     from bert_jax.hub.locate import locate
 
-    locate(name)  # a wrong name needn't wait for JAX to import
-    from bert_jax.inference import load
+    folder = locate(name)  # a wrong name needn't wait for JAX to import
+    from bert_jax.hub.load import read_model
+    from bert_jax.inference import Model
 
-    return load(name, precision.value if precision else "auto", **settings)
+    return Model(read_model(folder, name), precision.value if precision else "auto", **settings)
 
 
 def evaluate(
-    task: Annotated[str, Argument(help="classify, regress, tag, qa, choice, glue/<name> or mlm.")],
+    task: Annotated[
+        str,
+        Argument(help="A task of finetune, or similarity, retrieve or mlm."),
+    ],
     model: options.Model,
-    data: Annotated[str, Option(help="Labelled data, or text for mlm.")],
+    data: Annotated[str, Option(help="Labelled data, a BEIR folder, or text for mlm.")],
     precision: options.Precision = None,
     max_length: options.MaxLength = None,
     no_answer_threshold: options.Threshold = None,
+    rerank: options.Rerank = None,
+    rerank_depth: options.RerankDepth = RERANK_DEPTH,
+    prompt: options.Prompt = None,
+    query_prompt: options.QueryPrompt = None,
+    document_prompt: options.DocumentPrompt = None,
     text: options.Text = None,
     pair: options.Pair = None,
     label: options.Label = None,
@@ -40,11 +50,17 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Score a model."""
-    loaded = _load(model, precision, max_length=max_length, no_answer_threshold=no_answer_threshold)
+    prompts = {"prompt": prompt, "query_prompt": query_prompt, "document_prompt": document_prompt}
+    loaded = open_model(
+        model, precision, max_length=max_length, no_answer_threshold=no_answer_threshold, **prompts
+    )
+    reranker = None if rerank is None else open_model(rerank, precision)
     from bert_jax.data.labelled import Columns
     from bert_jax.runs.evaluate import evaluate
 
-    scores = evaluate(task, loaded, data, Columns(text, pair, label, encoding=encoding))
+    scores = evaluate(
+        task, loaded, data, Columns(text, pair, label, encoding=encoding), reranker, rerank_depth
+    )
     print_scores({"metrics": scores.metrics, "details": scores.details}, as_json)
 
 
@@ -69,7 +85,7 @@ def predict(
     if out is not None and out.exists() and Path(file).exists() and out.samefile(file):
         raise UserError(f"--out {out} is the input file. Choose another name.")
     writer = None if out is None else PredictionWriter(out)
-    loaded = _load(model, precision, max_length=max_length, no_answer_threshold=no_answer_threshold)
+    loaded = open_model(model, precision, max_length=max_length, no_answer_threshold=no_answer_threshold)
     from bert_jax.tasks.checks import InputCounts
 
     rows = read_inputs(file, Columns(text, pair, encoding=encoding), loaded.task.input_shape)
@@ -94,7 +110,7 @@ def fill_mask(
     as_json: options.Json = False,
 ) -> None:
     """Show the best tokens for a mask."""
-    found = _load(model, precision).fill_mask(text, top_k)
+    found = open_model(model, precision).fill_mask(text, top_k)
     if as_json:
         print(json.dumps(found))
         return
@@ -106,7 +122,7 @@ def fill_mask(
 def export(
     model: Annotated[str, Argument(help="A run's folder, or any other model.")], out: options.Out
 ) -> None:
-    """Write a folder that transformers loads."""
+    """Write a folder that transformers, or sentence-transformers, loads."""
     from bert_jax.hub.export import export
     from bert_jax.hub.load import load_model
 

@@ -32,6 +32,11 @@ MaxLength = Annotated[int | None, Option(help="Tokens in an example or window. B
 Threshold = Annotated[
     float | None, Option(help='Questions: say "no answer" if it leads by more logits than this.')
 ]
+Prompt = Annotated[str | None, Option(help="What to put before each text. By default the model's.")]
+QueryPrompt = Annotated[str | None, Option(help='What to put before each query, such as "query: ".')]
+DocumentPrompt = Annotated[str | None, Option(help="What to put before each passage.")]
+Rerank = Annotated[str | None, Option(metavar="MODEL", help="A cross-encoder to reorder the best passages.")]
+RerankDepth = Annotated[int, Option(min=1, help="How many passages it reads for each query.")]
 # A shell expands `--corpus *.txt` into one option and several plain arguments.
 MorePaths = Annotated[list[str] | None, Argument(hidden=True, metavar="")]
 
@@ -39,4 +44,8 @@ MorePaths = Annotated[list[str] | None, Argument(hidden=True, metavar="")]
 def overrides(assignments: list[str] | None, precision: PrecisionName | None) -> dict[str, Any]:
     from bert_jax.config.overrides import parse_assignments
 
-    return ({"precision": precision.value} if precision else {}) | parse_assignments(assignments or [])
+    parsed = parse_assignments(assignments or [])
+    for key, _, value in (assignment.partition("=") for assignment in assignments or []):
+        if key.strip().endswith("prompt"):  # its closing space matters
+            parsed[key.strip()] = value
+    return ({"precision": precision.value} if precision else {}) | parsed

@@ -60,7 +60,7 @@ def pretrain(
 
 
 def finetune(
-    task: Annotated[str, Argument(help="classify, regress, tag, qa, choice or glue/<name>.")],
+    task: Annotated[str, Argument(help="classify, regress, tag, qa, choice, embed, rerank or glue/<name>.")],
     model: options.Model,
     train: Annotated[str, Option(help="Labelled data to train on.")],
     out: options.Out,

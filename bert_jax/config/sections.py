@@ -10,6 +10,10 @@ PrecisionChoice = Literal["auto", "float32", "bfloat16"]
 InputFormat = Literal["segment-pair", "sentence-pair", "full-sentences", "doc-sentences"]
 SHORTEST_LENGTH = 8
 LONGEST_ANSWER = 30  # tokens
+TEMPERATURE = 0.05
+MINER = "sentence-transformers/all-MiniLM-L6-v2"
+NEGATIVES = 4
+RERANK_DEPTH = 100
 
 
 def _require(holds: bool, key: str, rule: str, value: object) -> None:
@@ -161,11 +165,19 @@ class LabelledDataConfig:
     overlap: int | None = None  # tokens shared by neighbouring windows; by default a third of a window
     max_answer_length: int = LONGEST_ANSWER
     heldout_fraction: float = 0.1
+    # What precedes a text; by default the model's own. The first is for scored pairs and for rerankers.
+    prompt: str | None = None
+    query_prompt: str | None = None
+    document_prompt: str | None = None
+    # For a reranker on a BEIR folder.
+    miner: str = MINER  # the bi-encoder that retrieves candidates
+    rerank_depth: int = RERANK_DEPTH  # candidates for each query
+    negatives: int = NEGATIVES  # of those, to train on for each relevant document
 
     def __post_init__(self) -> None:
         _at_least(self, "data.", SHORTEST_LENGTH, "max_length")
         _at_least(self, "data.", 0, "overlap")
-        _at_least(self, "data.", 1, "max_answer_length")
+        _at_least(self, "data.", 1, "max_answer_length", "rerank_depth", "negatives")
         _fractions(self, "data.", "heldout_fraction")
 
 
@@ -177,8 +189,10 @@ class ModelChanges:
     attention_dropout: float | None = None
     head_dropout: float | None = None
     pooling: Literal["cls", "mean"] | None = None
+    temperature: float = TEMPERATURE  # divides a bi-encoder's cosines in its loss
 
     def __post_init__(self) -> None:
+        _require(self.temperature > 0, "model.temperature", "above 0", self.temperature)
         _fractions(self, "model.", "dropout", "attention_dropout", "head_dropout")
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from bert_jax.errors import UserError
 
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
+Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 MOST_POSITIONS = 1 << 20
 
 
@@ -88,6 +89,28 @@ class EncoderSpec:
 
 
 @dataclass(frozen=True)
+class DenseSpec:
+    size: int
+    bias: bool = True
+    activation: Literal["identity", "tanh", "relu", "gelu", "silu"] = "tanh"
+
+
+@dataclass(frozen=True)
+class EmbeddingSpec:
+    """How a text's last states become one vector, in the order of these fields."""
+
+    pooling: tuple[Pooling, ...] = ("mean",)  # several are concatenated
+    include_prompt: bool = True  # in the pooling
+    dense: tuple[DenseSpec, ...] = ()
+    normalize: bool = False
+    truncate: int | None = None  # keeps the first so many features
+
+    def size(self, hidden_size: int) -> int:
+        whole = self.dense[-1].size if self.dense else hidden_size * len(self.pooling)
+        return min(whole, self.truncate or whole)
+
+
+@dataclass(frozen=True)
 class HeadSpec:
     """The heads on an encoder."""
 
@@ -95,11 +118,12 @@ class HeadSpec:
     nsp: bool = False
     pooler: bool = False  # keeps a pretrained pooler that no other head here uses, for later fine-tuning
     classifier: Literal["none", "example", "token"] = "none"
-    num_outputs: int = 0
+    num_outputs: int = 0  # of the classifier, or the size of the embedding
     # For frozen features: which layers the classifier reads, and whether through a two-layer BiLSTM.
     # With anything but "", there is no pooler or transform, and whole examples are mean-pooled.
     features: Literal["", "last", "concat4", "weighted"] = ""
     lstm_size: int = 0
+    embedding: EmbeddingSpec | None = None
 
     @property
     def reads_examples(self) -> bool:

@@ -3,10 +3,12 @@
 import logging
 from pathlib import Path
 
+from bert_jax import storage
 from bert_jax.errors import UserError
 from bert_jax.hub.folder import (
     CONFIG,
     INDEX,
+    MODULES,
     SIDE_FILES,
     VOCABULARIES,
     WEIGHTS,
@@ -14,6 +16,7 @@ from bert_jax.hub.folder import (
     has_vocabulary,
     no_safetensors,
     read_config,
+    sentence_files,
     weight_files,
 )
 
@@ -62,6 +65,11 @@ def _fetch_files(name: str, with_weights: bool) -> Path:
     folder = fetch(vocabulary)
     if not with_weights:
         return folder
+    if extras := sentence_files(listed):
+        fetch(extras)
+    if MODULES not in listed:
+        _absence_mark(folder).parent.mkdir(parents=True, exist_ok=True)
+        _absence_mark(folder).touch()
     return fetch([WEIGHTS] if WEIGHTS in listed else [path.name for path in weight_files(fetch([INDEX]))])
 
 
@@ -74,7 +82,7 @@ def cached(name: str, with_weights: bool) -> Path | None:
     if not (reference := repository / "refs" / "main").is_file():
         return None
     folder = repository / "snapshots" / reference.read_text().strip()
-    if not has_vocabulary(folder) or (with_weights and not has_model(folder)):
+    if not has_vocabulary(folder) or (with_weights and not (has_model(folder) and _has_modules(folder))):
         return None
     if not (folder / "tokenizer_config.json").is_file():
         from huggingface_hub import snapshot_download
@@ -84,3 +92,19 @@ def cached(name: str, with_weights: bool) -> Path | None:
         except FileNotFoundError:
             return None
     return folder
+
+
+def _has_modules(snapshot: Path) -> bool:
+    """transformers caches a bi-encoder without its pooling, and so it would pass for a plain encoder."""
+    listing = snapshot.parents[1] / "trees" / f"{snapshot.name}.json"
+    if listing.is_file():
+        listed = storage.read_json(listing).get("files", ())
+        return all((snapshot / name).is_file() for name in sentence_files(listed))
+    if (snapshot / MODULES).is_file() or _absence_mark(snapshot).exists():
+        return True
+    return not any(str(name).endswith("Model") for name in read_config(snapshot).get("architectures") or ())
+
+
+def _absence_mark(snapshot: Path) -> Path:
+    """Where the hub's cache notes that a model has no list of modules."""
+    return snapshot.parents[1] / ".no_exist" / snapshot.name / MODULES

@@ -1,4 +1,4 @@
-"""Writes a model as a folder that transformers loads."""
+"""Writes a model as a folder that transformers loads, and sentence-transformers if it embeds or reranks."""
 
 import logging
 import shutil
@@ -14,6 +14,7 @@ from bert_jax.errors import UserError
 from bert_jax.hub import names
 from bert_jax.hub.families import FAMILIES, ROBERTAS, Config, read_spec, write_config
 from bert_jax.hub.folder import CONFIG, WEIGHTS
+from bert_jax.hub.sentence import SENTENCE_SETTINGS, activation_field, write_sentence_files
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.encoder import sinusoids
 from bert_jax.models.model import Transformer, param_shapes
@@ -48,7 +49,9 @@ def export(bundle: Bundle, folder: str | Path) -> None:
     architecture = "ForPreTraining" if heads.nsp else names.ARCHITECTURES[task]
     config |= {"architectures": [FAMILIES[family] + architecture], "dtype": "float32"}
     config |= _token_ids(bundle) | _label_fields(bundle, task)
-    if lost := sorted(bundle.settings.keys() - {"max_length", "pairs"}):
+    if bundle.task == "rerank":
+        config["sentence_transformers"] = activation_field(bundle)
+    if lost := sorted(bundle.settings.keys() - {"max_length", "pairs", *SENTENCE_SETTINGS}):
         logger.warning("transformers has no place for these settings: %s", ", ".join(lost))
 
     with storage.atomic(folder) as draft:
@@ -61,6 +64,8 @@ def export(bundle: Bundle, folder: str | Path) -> None:
         )
         storage.write_json(draft / CONFIG, dict(sorted(config.items())))
         shutil.copymode(draft / CONFIG, draft / WEIGHTS)  # safetensors lets only the owner read its file
+        if bundle.heads.embedding or bundle.task == "rerank":
+            write_sentence_files(bundle, draft)
 
 
 def _task(bundle: Bundle) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bert_jax import storage
@@ -13,6 +13,12 @@ from bert_jax.tokenization import TOKENIZER_FILES
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 VOCABULARIES = (["tokenizer.json"], ["vocab.txt"], ["vocab.json", "merges.txt"], ["sentencepiece.bpe.model"])
 SIDE_FILES = [name for name in TOKENIZER_FILES if not any(name in names for names in VOCABULARIES)]
+# Those of sentence-transformers.
+MODULES, SENTENCE_CONFIG = "modules.json", "config_sentence_transformers.json"
+TRANSFORMER_CONFIGS = [
+    f"sentence_{name}_config.json" for name in ("bert", "roberta", "distilbert", "xlm-roberta")
+]
+_MODULE_FILE = re.compile(r"\d+_\w+/(config\.json|model\.safetensors)")
 _OTHER_WEIGHTS = (".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx")
 
 
@@ -68,6 +74,12 @@ def no_safetensors(source: str, files: list[str]) -> UserError:
         f"{source} has {file} but no {WEIGHTS}. Only safetensors are read, since a pickle can run code. "
         "If you trust the model, load it in transformers and write it out with save_pretrained."
     )
+
+
+def sentence_files(names: Iterable[str]) -> list[str]:
+    """Those of a model's files that say how it embeds or reranks."""
+    top = (MODULES, SENTENCE_CONFIG, *TRANSFORMER_CONFIGS)
+    return sorted(name for name in names if name in top or _MODULE_FILE.fullmatch(name))
 
 
 def has_vocabulary(folder: Path) -> bool:

@@ -15,9 +15,9 @@ from bert_jax.hub.checkpoint import Checkpoint
 from bert_jax.hub.families import Config, family_of, head_activation, read_spec
 from bert_jax.hub.folder import CONFIG, blaming, is_ours, read_config
 from bert_jax.hub.locate import locate
+from bert_jax.hub.sentence import SentenceFiles
 from bert_jax.models.bundle import Bundle, load_bundle
 from bert_jax.models.model import Params, Transformer, param_shapes
-from bert_jax.tokenization import Tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,11 @@ _CLASSIFIERS = {"classify": "example", "choice": "example", "tag": "token", "qa"
 
 def load_model(name: str) -> Bundle:
     """The model for a hub name, a model's folder or a run's folder."""
-    folder = locate(name)
+    return read_model(locate(name), name)
+
+
+def read_model(folder: Path, name: str) -> Bundle:
+    """The model in a folder that `locate` gave for `name`."""
     config = read_config(folder)
     bundle = _load_ours(folder) if is_ours(config) else _load_published(name, folder, config)
     if bundle.tokenizer.vocab_size > bundle.spec.vocab_size:
@@ -54,13 +58,15 @@ def _load_ours(folder: Path) -> Bundle:
 
 
 def _load_published(name: str, folder: Path, config: Config) -> Bundle:
-    tokenizer, checkpoint = Tokenizer.load(folder), Checkpoint(folder)
+    with blaming(folder):
+        sentence = SentenceFiles(folder)
+    tokenizer, checkpoint = sentence.tokenizer(), Checkpoint(folder)
     if not (config.get("model_type") or config.get("architectures")) and checkpoint.has_module("roberta"):
         config = config | {"model_type": "roberta"}
     with blaming(folder):
         family = family_of(config)
         prefix = names.PREFIXES[family] if checkpoint.has_module(names.PREFIXES[family]) else ""
-        task = _find_task(config, checkpoint, names.modules(family, "mlm", prefix))
+        task = "" if sentence.embeds else _find_task(config, checkpoint, names.modules(family, "mlm", prefix))
         table = names.modules(family, task, prefix)
         spec, heads = read_spec(config, task), _find_heads(family, task, checkpoint, table)
         if (heads.mlm or (task and spec.head == "transform")) and head_activation(config) != spec.activation:
@@ -74,11 +80,13 @@ def _load_published(name: str, folder: Path, config: Config) -> Bundle:
             task = _sequence_task(config, heads.num_outputs)
         named = task in ("classify", "multilabel", "tag") or (task == "regress" and heads.num_outputs > 1)
         labels = _read_labels(config, heads.num_outputs) if named else ()
+        bundle = Bundle(spec, heads, params, tokenizer, task, labels, _read_settings(folder, spec))
+        bundle = sentence.complete(bundle, config)
     if checkpoint.unused:
         unused = sorted(checkpoint.unused)
         listing = ", ".join(unused[:8]) + (f" and {len(unused) - 8} more" if len(unused) > 8 else "")
         logger.warning("%s has weights that its architecture does not use: %s", name, listing)
-    return Bundle(spec, heads, params, tokenizer, task, labels, _read_settings(folder, spec))
+    return bundle
 
 
 def _find_task(config: Config, checkpoint: Checkpoint, table: dict[str, str]) -> str:

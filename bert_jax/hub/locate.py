@@ -9,7 +9,16 @@ from bert_jax import storage
 from bert_jax.config.presets import PRESETS
 from bert_jax.errors import UserError
 from bert_jax.hub.download import cached, download
-from bert_jax.hub.folder import CONFIG, INDEX, WEIGHTS, has_vocabulary, is_ours, read_config, weight_files
+from bert_jax.hub.folder import (
+    CONFIG,
+    INDEX,
+    WEIGHTS,
+    has_vocabulary,
+    is_ours,
+    read_config,
+    sentence_files,
+    weight_files,
+)
 from bert_jax.tokenization import TOKENIZER_FILES
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -52,7 +61,9 @@ def locate_tokenizer(name: str) -> Path:
 def model_digest(folder: Path) -> str:
     """A hash of the config, the weights and the tokenizer, wherever the folder is."""
     paths = [folder / CONFIG, *weight_files(folder), *(folder / name for name in TOKENIZER_FILES)]
-    return storage.digest({path.name: storage.file_digest(path) for path in paths if path.is_file()})
+    names = [path.relative_to(folder).as_posix() for path in (*folder.glob("*"), *folder.glob("*/*"))]
+    names = [path.name for path in paths if path.is_file()] + sentence_files(names)
+    return storage.digest({name: storage.file_digest(folder / name) for name in names})
 
 
 def _local(name: str, with_weights: bool) -> Path | None:

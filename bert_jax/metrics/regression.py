@@ -9,10 +9,14 @@ from bert_jax.metrics.counts import paired
 def regression_metrics(gold: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
     """Scores numbers [n]. A correlation with a constant is 0."""
     gold, predicted = paired(gold, predicted, np.float64)
+    return correlations(gold, predicted) | {"mse": float(np.mean((gold - predicted) ** 2))}
+
+
+def correlations(gold: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
+    gold, predicted = paired(gold, predicted, np.float64)
     return {
         "pearson": _correlation(gold, predicted),
         "spearman": _correlation(_ranks(gold), _ranks(predicted)),
-        "mse": float(np.mean((gold - predicted) ** 2)),
     }
 
 

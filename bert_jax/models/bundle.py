@@ -10,7 +10,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from bert_jax.config.spec import EncoderSpec, HeadSpec
+from bert_jax.config.spec import DenseSpec, EmbeddingSpec, EncoderSpec, HeadSpec
 from bert_jax.errors import UserError
 from bert_jax.models.model import Params
 from bert_jax.storage import read_versioned, write_json
@@ -25,7 +25,7 @@ class Bundle:
     heads: HeadSpec
     params: Params  # float32, as `Transformer(spec, heads)` names them
     tokenizer: Tokenizer
-    # "mlm", "classify", "multilabel", "regress", "tag", "qa", "choice", or "" for a bare encoder.
+    # "mlm", a downstream task's name, such as "classify" or "embed", or "" for a bare encoder.
     task: str = ""
     labels: tuple[str, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)  # the task's own, such as `max_length`
@@ -64,10 +64,19 @@ def load_bundle(folder: Path) -> Bundle:
     config = read_versioned(folder / "config.json", FORMAT_VERSION)
     return Bundle(
         spec=EncoderSpec(**config["encoder"] | {"windows": tuple(config["encoder"]["windows"])}),
-        heads=HeadSpec(**config["heads"]),
+        heads=_heads(config["heads"]),
         params=load_params(folder / "model.safetensors"),
         tokenizer=Tokenizer.load(folder),
         task=config["task"],
         labels=tuple(config["labels"]),
         settings=config["settings"],
     )
+
+
+def _heads(fields: dict[str, Any]) -> HeadSpec:
+    if embedding := fields.get("embedding"):
+        dense = tuple(DenseSpec(**layer) for layer in embedding["dense"])
+        fields["embedding"] = EmbeddingSpec(
+            **embedding | {"pooling": tuple(embedding["pooling"]), "dense": dense}
+        )
+    return HeadSpec(**fields)

@@ -1,11 +1,13 @@
 """Runs a model over any number of examples, without gradients, and returns outputs in their order."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bert_jax.data.examples import Examples, bounds_of, ranges
 from bert_jax.data.packing import Batch, pack, unpack
@@ -22,8 +24,11 @@ _LENGTH_CLASSES = (128, 512, 2048)
 def forward(
     model: Transformer, params: Params, examples: Examples, method: Method = Transformer.packed
 ) -> Slots:
-    """NumPy outputs, [examples, ...] and [targets, ...], for one example or more."""
-    params, compiled = jax.device_put(params), _compiled(model, method)
+    """NumPy outputs, [examples, ...] and [targets, ...], for one example or more.
+
+    It uses only this host's devices: all of them, if each gets a shard.
+    """
+    params = jax.device_put(params)
     costs = shard_costs(model.spec, int(examples.lengths.max()))
     counts = examples.target_counts
     example_order = list(_by_length(examples.lengths, costs))
@@ -33,10 +38,10 @@ def forward(
     for indices in example_order:
         group = examples if len(example_order) == 1 else examples.take(indices)
         shape, rows = inference_shape(group, costs)
-        batch = pack(group, rows, shape)
-        shards = (Batch(*(None if x is None else x[i] for x in batch)) for i in range(len(batch.tokens)))
-        outputs = [compiled(params, shard) for shard in shards]
-        parts.append(_unpack(jax.tree.map(lambda *x: np.stack(x), *outputs), batch))
+        devices = jax.local_device_count() if len(rows) >= shape.rows * jax.local_device_count() else 1
+        parts.append(
+            _run(_compiled(model, method, devices), params, pack(group, rows, shape, devices), devices)
+        )
     orders = example_order, target_order
     return Slots(
         *(_merge(values, order) for values, order in zip(zip(*parts, strict=True), orders, strict=True))
@@ -44,8 +49,35 @@ def forward(
 
 
 @functools.cache
-def _compiled(model: Transformer, method: Method) -> Callable[[Params, Batch], Slots]:
-    return jax.jit(lambda params, shard: model.apply({"params": params}, shard, method=method))
+def _compiled(model: Transformer, method: Method, devices: int) -> Callable[[Params, Batch], Slots]:
+    """Takes a shard for each device, or a lone one without that axis."""
+
+    def apply(params: Params, shard: Batch) -> Any:
+        return model.apply({"params": params}, shard, method=method)
+
+    if devices == 1:
+        return jax.jit(apply)
+    return jax.jit(jax.vmap(apply, (None, 0)), in_shardings=(_on_devices(), _on_devices("devices")))
+
+
+def _on_devices(*split: str) -> NamedSharding:
+    return NamedSharding(Mesh(jax.local_devices(), ("devices",)), PartitionSpec(*split))
+
+
+def _run(compiled: Callable[[Params, Batch], Slots], params: Params, batch: Batch, devices: int) -> Slots:
+    """The outputs of the batch's filled slots, in the order of their ids."""
+    if devices > 1:
+        params = jax.device_put(params, _on_devices())
+        batch = jax.tree.map(lambda x: x.reshape(-1, devices, *x.shape[1:]), batch)
+    shards = (Batch(*(None if x is None else x[i] for x in batch)) for i in range(len(batch.tokens)))
+    running = ((compiled(params, shard), (shard.slot_ids, shard.target_ids)) for shard in shards)
+    # A shard is read once the next is under way. Empty slots go at once: they can be most of the outputs.
+    kept = [
+        [None if x is None else np.asarray(x)[own > 0] for x, own in zip(outputs, ids, strict=True)]
+        for (outputs, ids), _ in itertools.pairwise(itertools.chain(running, [((), ())]))
+    ]
+    pairs = zip(zip(*kept, strict=True), (batch.slot_ids, batch.target_ids), strict=True)
+    return Slots(*(None if x[0] is None else unpack(np.concatenate(x), ids[ids > 0]) for x, ids in pairs))
 
 
 def _by_length(lengths: np.ndarray, costs: Costs) -> Iterator[np.ndarray]:
@@ -57,11 +89,6 @@ def _by_length(lengths: np.ndarray, costs: Costs) -> Iterator[np.ndarray]:
             done = limit
             yield np.flatnonzero(chosen)
     yield np.flatnonzero(lengths > done)
-
-
-def _unpack(stacked: Slots, batch: Batch) -> Slots:
-    pairs = zip(stacked, (batch.slot_ids, batch.target_ids), strict=True)
-    return Slots(*(None if values is None else unpack(values, ids) for values, ids in pairs))
 
 
 def _merge(parts: tuple[Any, ...], places: list[np.ndarray]) -> np.ndarray | None:

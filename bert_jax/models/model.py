@@ -13,6 +13,7 @@ from jax import Array
 
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.data.packing import Batch
+from bert_jax.models.embedding import Projection, pool
 from bert_jax.models.encoder import Encoder, Inputs, layer_norm
 from bert_jax.models.features import FeatureReader, select_layers
 from bert_jax.models.ops import ACTIVATIONS, Dense, Precision, address, dropout, normal, product
@@ -30,6 +31,7 @@ class Outputs(NamedTuple):
     logits: Array | None  # the classifier's: [batch, outputs] or [batch, length, outputs]
     mlm_logits: Array | None  # [batch, length, vocab]
     nsp_logits: Array | None  # [batch, 2]; class 1 is "random"
+    embeddings: Array | None = None  # [batch, size]: a bi-encoder's, with any prompt pooled too
 
 
 class Slots(NamedTuple):
@@ -66,6 +68,8 @@ class Transformer(nn.Module):
         self.reader = FeatureReader(self.heads, self.precision)
         self.nsp = dense(2)
         self.classifier = dense(self.heads.num_outputs)
+        if self.heads.embedding:
+            self.projection = Projection(self.heads.embedding, spec.init_std)
         if self.heads.mlm:
             self.decoder_bias = self.param("decoder_bias", nn.initializers.zeros, (spec.vocab_size,))
             if not spec.tie_embeddings:
@@ -109,13 +113,19 @@ class Transformer(nn.Module):
         elif heads.classifier == "token":
             logits = self._classify_tokens(x, key, inputs.example_ids, inputs.positions)
         nsp_logits = self.nsp(pooled) if pooled is not None and heads.nsp else None
-        return Outputs(
-            last, states, maps, pooled, logits, self.mlm_logits(x) if heads.mlm else None, nsp_logits
-        )
+        mlm_logits, embeddings = self.mlm_logits(x) if heads.mlm else None, None
+        if heads.embedding:
+            embeddings = self._embed(last, jnp.where(real, ids[:, None] - 1, rows), inputs.positions, 0 * ids)
+        return Outputs(last, states, maps, pooled, logits, mlm_logits, nsp_logits, embeddings)
 
     def packed(self, shard: Batch, key: Array | None = None) -> Slots:
-        """Logits for a shard's examples (class or NSP) and targets (tag or token). `key` is for dropout."""
+        """Logits for a shard's examples (class or NSP) and targets (tag or token). `key` is for dropout.
+
+        A bi-encoder gives its examples' vectors instead. Their labels open with the length of their prompt.
+        """
         heads = self.heads
+        if heads.embedding:
+            return Slots(self._embed_slots(shard, key), None)
         examples, targets = self._slot_vectors(shard, key)
         if heads.classifier == "example":
             return Slots(self._classify(self._pool(examples), key, shard.slot_ids), None)
@@ -142,6 +152,28 @@ class Transformer(nn.Module):
         else:
             x = self.encoder(_inputs(shard), key).last
         return Slots(example_means(x, shard), x.reshape(-1, x.shape[-1])[shard.target_places])
+
+    def _embed_slots(self, shard: Batch, key: Array | None) -> Array:
+        spec, slots = self.heads.embedding, len(shard.slot_ids)
+        assert spec is not None
+        if spec.pooling == ("cls",) and spec.include_prompt:
+            return self.projection(self.encoder(_inputs(shard), key, shard.slot_places).last)
+        # Each token finds its slot through its example's first token.
+        size = shard.tokens.size
+        firsts = jnp.where(shard.slot_ids > 0, shard.slot_places, size)
+        slot_at = jnp.full(size, slots).at[firsts].set(jnp.arange(slots), mode="drop")
+        owners = jnp.where(
+            shard.example_ids.ravel() > 0, slot_at[jnp.arange(size) - shard.positions.ravel()], slots
+        )
+        skipped = 0 * shard.slot_ids if spec.include_prompt else shard.labels[:, 0]
+        return self._embed(self.encoder(_inputs(shard), key).last, owners, shard.positions, skipped)
+
+    def _embed(self, x: Array, owners: Array, positions: Array, skipped: Array) -> Array:
+        assert self.heads.embedding is not None
+        x = x.reshape(-1, x.shape[-1])
+        return self.projection(
+            pool(self.heads.embedding.pooling, x, owners.ravel(), positions.ravel(), skipped)
+        )
 
     def _pool(self, x: Array) -> Array:
         """The layer between an example's vector [..., hidden] and its classifiers."""

@@ -1,33 +1,75 @@
 """Scores a finished model on data."""
 
-from bert_jax.config.sections import HeldoutConfig
+import logging
+from dataclasses import replace
+
+from bert_jax.config.sections import MINER, RERANK_DEPTH, HeldoutConfig
 from bert_jax.data.labelled import Columns
+from bert_jax.data.labelled.matches import with_corpus
 from bert_jax.data.prepare import CorpusRequest, prepare_corpus
 from bert_jax.data.pretraining import heldout_examples
 from bert_jax.errors import UserError
-from bert_jax.inference import Model
+from bert_jax.inference import Model, load
 from bert_jax.models.forward import forward
+from bert_jax.retrieval import Embedder, Reranker
 from bert_jax.tasks import pretraining
-from bert_jax.tasks.base import Scores
+from bert_jax.tasks.base import Records, Scores
 from bert_jax.tasks.catalogue import NamedTask, task_of
 from bert_jax.tasks.checks import InputCounts
+from bert_jax.tasks.embedding import Embedding, Retrieval
+from bert_jax.tasks.matching import are_judged, ranking_scores
+from bert_jax.tasks.reranking import Reranking
+
+logger = logging.getLogger(__name__)
 
 _MLM_LENGTH = 128
 
 
-def evaluate(task_name: str, model: Model, source: str, columns: Columns) -> Scores:
+def evaluate(
+    task_name: str,
+    model: Model,
+    source: str,
+    columns: Columns,
+    rerank: Model | None = None,
+    rerank_depth: int = RERANK_DEPTH,
+) -> Scores:
+    if rerank is not None and task_name.lower() != Retrieval.name:
+        raise UserError(f"--rerank goes with the task retrieve, not {task_name}.")
+    if rerank_depth < 1:
+        raise UserError(f"rerank_depth must be at least 1, not {rerank_depth}.")
     if task_name.lower() == "mlm":
         return Scores(_evaluate_mlm(model, source, columns), {})
     named = NamedTask.find(task_name)
-    bundle = named.aligned(model.bundle)
-    task = task_of(bundle, model.settings)
-    records = named.read(source, "dev", columns)
+    embeds, reranks = issubclass(named.kind, Embedding), issubclass(named.kind, Reranking)
+    bundle = model.embedder.bundle if embeds else named.aligned(model.bundle)
+    module = model.embedder.module if embeds else model.module
+    task = task_of(bundle, model.settings, named.kind)
+    records = named.read(source, "test" if embeds or reranks else "dev", columns, alone=True)
     task.check_labels(records)
-    features, counts = task.encode(records), InputCounts()
-    counts.add(features, task.tokenizer)
-    counts.report(task.max_length)
-    scores = task.score(records, features, forward(model.module, bundle.params, features.examples))
-    return Scores({"examples": len(records)} | scores.metrics, scores.details)
+
+    # A user's own `score` needs all the vectors at once. Ours reads them from the cache.
+    if named.kind.score is Embedding.score and (are_judged(records) or rerank is not None):
+        reranker = None if rerank is None else rerank.reranker
+        scores = _retrieve(model.embedder, reranker, with_corpus(records), rerank_depth)
+    elif reranks and are_judged(records):
+        logger.info(f"Reranking what {MINER} finds. To choose, use `evaluate retrieve` with --rerank.")
+        scores = _retrieve(load(MINER, module.precision).embedder, model.reranker, records, rerank_depth)
+    else:
+        features, counts = task.encode(records), InputCounts()
+        counts.add(features, task.tokenizer)
+        counts.report(task.max_length)
+        scores = task.score(records, features, forward(module, bundle.params, features.examples))
+    return scores._replace(metrics={"examples": len(records)} | scores.metrics)
+
+
+def _retrieve(embedder: Embedder, reranker: Reranker | None, queries: Records, depth: int) -> Scores:
+    queries = embedder.with_candidates(queries, depth)
+    first = ranking_scores(queries, ([hit.id for hit in query.candidates] for query in queries))
+    if reranker is None:
+        return first
+    logits = reranker.logits((query.text, hit.text) for query in queries for hit in query.candidates[:depth])
+    scores = replace(reranker.task, settings={"rerank_depth": depth}).score_candidates(queries, logits)
+    return scores._replace(metrics=scores.metrics | {"retriever_ndcg@10": first.metrics["ndcg@10"]})
 
 
 def _evaluate_mlm(model: Model, source: str, columns: Columns) -> dict[str, float]:

@@ -17,16 +17,20 @@ from bert_jax.hub.load import load_model
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.hardware import resolve_precision
 from bert_jax.models.model import Params, Transformer
+from bert_jax.retrieval import Embedder
 from bert_jax.runs.common import adapt, provenance, save_model
 from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.folder import Result, RunFolder
-from bert_jax.runs.selection import Judge
+from bert_jax.runs.selection import Judge, Verdict
 from bert_jax.tasks.base import Features, Records, Task, with_classes
 from bert_jax.tasks.catalogue import NamedTask
 from bert_jax.tasks.checks import InputCounts
+from bert_jax.tasks.embedding import Embedding, as_embedder
+from bert_jax.tasks.matching import PROMPTS, Matching, are_judged
+from bert_jax.tasks.reranking import Reranking
 from bert_jax.tokenization import Tokenizer
 from bert_jax.training.batches import Source
-from bert_jax.training.loop import Job, train
+from bert_jax.training.loop import Job, Progress, train
 from bert_jax.training.parallel import check_batch_size
 from bert_jax.training.trainables import FrozenEncoder, UsedVocabulary
 
@@ -35,27 +39,25 @@ logger = logging.getLogger(__name__)
 _MOST_HELD_OUT = 5000
 
 
-def prepare(plan: FinetunePlan, spec: EncoderSpec, tokenizer: Tokenizer) -> tuple[Task, dict[str, Records]]:
+def prepare(
+    plan: FinetunePlan, spec: EncoderSpec, tokenizer: Tokenizer, start: Bundle | None = None
+) -> tuple[Task, dict[str, Records]]:
     """Reads the splits, and refuses all that can be refused before training."""
     config, named = plan.config, NamedTask.find(plan.task)
-    check_batch_size(config.train)
+    if named.kind.trains:
+        check_batch_size(config.train)
     check_length("data.max_length", config.data.max_length, spec)
+    settings = _settings(named.kind, config, spec, start)
+    alone = not plan.sources.keys() >= {"dev", "test"}
     splits: dict[str, Records] = {
-        split: named.read(plan.sources[split], split, plan.columns)
+        split: named.read(plan.sources[split], split, plan.columns, alone and split != "train")
         for split in ("train", "dev", "test")
         if split in plan.sources
     }
-    settings: dict[str, Any] = {
-        "max_length": config.data.max_length or min(named.kind.default_length, spec.max_positions)
-    }
-    if config.data.overlap is not None:
-        if config.data.overlap > settings["max_length"] // 2:
-            raise UserError(
-                f"data.overlap can be half a window at most: {settings['max_length'] // 2} tokens."
-            )
-        settings["overlap"] = config.data.overlap
-    if named.kind.input_shape == "question" and config.data.max_answer_length != LONGEST_ANSWER:
-        settings["max_answer_length"] = config.data.max_answer_length
+    if not named.kind.trains:
+        scorer = named.kind(tokenizer, (), settings)
+        scorer.check_labels(splits["test"])
+        return scorer, splits
     if "dev" not in splits and config.data.heldout_fraction:
         fraction = min(config.data.heldout_fraction, _MOST_HELD_OUT / len(splits["train"]))
         splits["train"], splits["dev"] = split_records(splits["train"], fraction)
@@ -69,25 +71,91 @@ def prepare(plan: FinetunePlan, spec: EncoderSpec, tokenizer: Tokenizer) -> tupl
     return task, splits
 
 
+def _settings(
+    kind: type[Task], config: FinetuneConfig, spec: EncoderSpec, start: Bundle | None
+) -> dict[str, Any]:
+    data = config.data
+    settings: dict[str, Any] = {"max_length": min(kind.default_length, spec.max_positions)}
+    if issubclass(kind, Embedding):
+        if config.freeze and kind.trains:
+            raise UserError("A bi-encoder has no head to train on a frozen encoder. Leave out --freeze.")
+        # A bi-encoder keeps its length and prompts, and an untrained one is scored as `evaluate` would.
+        if start and (start.heads.embedding or not kind.trains):
+            settings |= as_embedder(start).settings
+        settings["temperature"] = config.model.temperature
+    if issubclass(kind, Reranking):
+        settings |= start.settings if start and start.task == Reranking.name else {}
+        settings |= {"negatives": data.negatives, "rerank_depth": data.rerank_depth}
+    if issubclass(kind, Matching):
+        settings |= {name: prompt for name in PROMPTS if (prompt := getattr(data, name)) is not None}
+    settings["max_length"] = data.max_length or settings["max_length"]
+    if data.overlap is not None:
+        if data.overlap > settings["max_length"] // 2:
+            raise UserError(
+                f"data.overlap can be half a window at most: {settings['max_length'] // 2} tokens."
+            )
+        settings["overlap"] = data.overlap
+    if kind.input_shape == "question" and data.max_answer_length != LONGEST_ANSWER:
+        settings["max_answer_length"] = data.max_answer_length
+    return settings
+
+
+def metric_names(plan: FinetunePlan, spec: EncoderSpec, tokenizer: Tokenizer) -> list[str]:
+    """The metrics that the run's result will have. It refuses all that `prepare` does."""
+    task, splits = prepare(plan, spec, tokenizer)
+    names = ["examples", *task.metric_names(splits.get("test") or splits["dev"])]
+    if splits.keys() >= {"dev", "test"}:
+        names.append(f"dev_{NamedTask.find(plan.task).headline(task, splits['dev'])}")
+    return names + ["train_loss", "tokens_per_second"] * task.trains
+
+
 def run(plan: FinetunePlan, folder: RunFolder, title: str) -> Result:
     named, config = NamedTask.find(plan.task), plan.config
     start = load_model(plan.model)
-    task, splits = prepare(plan, start.spec, start.tokenizer)
+    task, splits = prepare(plan, start.spec, start.tokenizer, start)
     model, params = _starting_point(start, task, config)
+    if "miner" in plan.inputs:
+        splits = _with_candidates(splits, config)
     features = {split: task.encode(records, training=split == "train") for split, records in splits.items()}
     notes = _inspect(task, splits, features)
+    headline = named.headline(task, splits.get("test") or splits["dev"])
+
+    def described(config: FinetuneConfig) -> dict[str, Any]:
+        sections = asdict(config) | {"model": asdict(model.spec), "data": asdict(config.data) | task.settings}
+        return {
+            "kind": "finetune",
+            "task": plan.task,
+            "start": plan.model,
+            "sources": plan.sources,
+            **sections,
+        }
+
+    def finish(verdict: Verdict, bundle: Bundle, progress: Progress, how: str, epochs: float) -> Result:
+        return folder.finish(
+            {
+                "kind": "finetune",
+                "identity": plan.identity,
+                "task": plan.task,
+                "headline": headline,
+                "metrics": verdict.metrics,
+                "details": verdict.details,
+                "jackknife": verdict.jackknife,
+                "notes": [how, *notes],
+                "data": {split: len(records) for split, records in splits.items()} | {"epochs": epochs},
+                "provenance": provenance(model, bundle, plan.inputs, progress),
+            }
+        )
+
+    if not task.trains:
+        with folder.claim(plan.identity, config, described(config)):
+            if finished := folder.result():
+                return finished
+            verdict = Judge(task, headline, model, params, splits, features, folder.path).conclude(0, params)
+            return finish(verdict, start, Progress(), "Scores are on the test data, with no training.", 0)
 
     items = _items(features["train"], task, model)
     recipe, steps = _recipe(config, model, len(items) - 1)
-    resolved = asdict(replace(config, train=replace(recipe, steps=steps)))
-    resolved = {
-        "kind": "finetune",
-        "task": plan.task,
-        "start": plan.model,
-        "sources": plan.sources,
-        **resolved,
-    }
-    resolved["model"], resolved["data"] = asdict(model.spec), resolved["data"] | task.settings
+    resolved = described(replace(config, train=replace(recipe, steps=steps)))
     with folder.claim(plan.identity, config, resolved):
         if finished := folder.result():
             return finished
@@ -100,7 +168,8 @@ def run(plan: FinetunePlan, folder: RunFolder, title: str) -> Result:
             if config.freeze
             else UsedVocabulary(model, params, examples, recipe, steps)
         )
-        judge = Judge(task, named.headline(task), model, params, splits, features, folder.path)
+        chooser = named.headline(task, splits.get("dev") or splits["test"])
+        judge = Judge(task, chooser, model, params, splits, features, folder.path)
         epoch_ends = {round(epoch * epoch_steps) for epoch in range(1, math.ceil(epochs))}
         job = Job(
             objective=task.objective(part.model),
@@ -126,27 +195,24 @@ def run(plan: FinetunePlan, folder: RunFolder, title: str) -> Result:
             "train_loss": progress.final_losses["loss"],
             "tokens_per_second": progress.tokens_per_second,
         }
-        result = folder.finish(
-            {
-                "kind": "finetune",
-                "identity": plan.identity,
-                "task": plan.task,
-                "headline": judge.headline,
-                "metrics": verdict.metrics | training,
-                "details": verdict.details,
-                "jackknife": verdict.jackknife,
-                "notes": [_how_scored(plan, judge.chooses, verdict.step / epoch_steps), *notes],
-                "data": {split: len(records) for split, records in splits.items()} | {"epochs": epochs},
-                "provenance": provenance(model, bundle, plan.inputs, progress),
-            }
-        )
+        how = _how_scored(plan, judge.chooses, verdict.step / epoch_steps)
+        result = finish(verdict._replace(metrics=verdict.metrics | training), bundle, progress, how, epochs)
         judge.forget()
         return result
 
 
+def _with_candidates(splits: dict[str, Records], config: FinetuneConfig) -> dict[str, Records]:
+    logger.info(f"Retrieving candidates with {config.data.miner} (data.miner).")
+    miner = Embedder(load_model(config.data.miner), resolve_precision(config.precision), {})
+    return {
+        split: miner.with_candidates(records, config.data.rerank_depth) if are_judged(records) else records
+        for split, records in splits.items()
+    }
+
+
 def _inspect(task: Task, splits: dict[str, Records], features: dict[str, Features]) -> list[str]:
     """Logs what the user should know about the data, and returns what bears on the scores."""
-    notes = audit(splits["train"], {split: splits[split] for split in splits if split != "train"})
+    notes = audit(splits.get("train", ()), {split: splits[split] for split in splits if split != "train"})
     for note in notes:
         logger.warning(note)
     for split, encoded in features.items():
@@ -158,6 +224,11 @@ def _inspect(task: Task, splits: dict[str, Records], features: dict[str, Feature
 
 def _starting_point(start: Bundle, task: Task, config: FinetuneConfig) -> tuple[Transformer, Params]:
     changes = {name: value for name, value in asdict(config.model).items() if value is not None}
+    del changes["temperature"]
+    precision = resolve_precision(config.precision)
+    if isinstance(task, Embedding):
+        embedder = as_embedder(start, changes.pop("pooling", None), normalize=task.trains)
+        return Transformer(replace(start.spec, **changes), embedder.heads, precision), embedder.params
     heads = HeadSpec(classifier=task.classifier, num_outputs=task.num_outputs)
     if config.freeze:
         lstm_size = config.features.lstm_size or start.spec.hidden_size
@@ -170,11 +241,11 @@ def _starting_point(start: Bundle, task: Task, config: FinetuneConfig) -> tuple[
     known = {
         name: value
         for name, value in start.params.items()
-        if same_head or name not in ("classifier", "reader")
+        if same_head or name not in ("classifier", "reader", "projection")
     }
     if same_head and task.labels:
         known = with_classes(known, [start.labels.index(name) for name in task.labels])
-    model = Transformer(replace(start.spec, **changes), heads, resolve_precision(config.precision))
+    model = Transformer(replace(start.spec, **changes), heads, precision)
     return model, adapt(known, model, config.seed)
 
 

@@ -5,12 +5,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bert_jax.config.overrides import Overrides, identity_settings, override
-from bert_jax.config.references import is_reference, reference_identity
+from bert_jax.config.references import is_reference, load_reference, reference_identity
 from bert_jax.config.sections import FinetuneConfig
 from bert_jax.data.labelled import Columns
+from bert_jax.data.labelled.beir import beir_folder
 from bert_jax.data.labelled.choices import archive_part
 from bert_jax.data.labelled.typed_tables import HUB_PREFIX
 from bert_jax.data.sources import find_files
+from bert_jax.errors import UserError
 from bert_jax.hub.locate import locate, model_digest
 from bert_jax.runs.plans import RESULTS_VERSION
 from bert_jax.storage import digest, file_digest
@@ -21,13 +23,14 @@ class FinetunePlan:
     config: FinetuneConfig
     task: str
     model: str
-    sources: dict[str, str]  # "train", and perhaps "dev" and "test"
+    sources: dict[str, str]  # "train", and perhaps "dev" and "test"; only "test" if nothing is trained
     columns: Columns
-    inputs: dict[str, str]  # the identities of the model, of each source as it is read, and of a user's task
+    inputs: dict[str, str]  # the identities of the models, of each source as it is read, and of a user's task
 
     @property
     def identity(self) -> str:
         settings = identity_settings(self.config)
+        settings.pop("data.miner", None)  # it counts by its content, among the inputs
         task = None if "task" in self.inputs else self.task.lower()
         return digest(["finetune", RESULTS_VERSION, task, settings, self.inputs])
 
@@ -43,12 +46,24 @@ def plan_finetuning(
     """A study gives `model_identity`, as it plans before the model exists."""
     config = override(FinetuneConfig(), *layers)
     named = {split: str(source) for split, source in sources.items() if source is not None}
-    train = named["train"]
+    own = load_reference(task) if is_reference(task) else None
+    kind = task.lower() if own is None else getattr(own, "name", "")
+    if not getattr(own, "trains", kind not in ("similarity", "retrieve")):
+        if named.keys() != {"test"}:
+            raise UserError(
+                f"The task {task} scores a model as it is, so it takes only test data. "
+                "Use `evaluate`, or train with the task embed."
+            )
+    elif "train" not in named:
+        raise UserError(f"The task {task} needs training data. Only similarity and retrieve do without.")
+    train = named.get("train", "")
     if task.lower().startswith("glue/") and (Path(train).is_dir() or train.startswith(HUB_PREFIX)):
         named.setdefault("dev", train.rpartition(":")[0] if train.count(":") > 1 else train)
     inputs = {split: digest([source_identity(source), asdict(columns)]) for split, source in named.items()}
     inputs["model"] = model_identity or model_digest(locate(model))
-    if is_reference(task):
+    if kind == "rerank" and any(map(beir_folder, named.values())):
+        inputs["miner"] = model_digest(locate(config.data.miner))
+    if own is not None:
         inputs["task"] = reference_identity(task)
     return FinetunePlan(config, task, model, named, columns, inputs)
 
@@ -58,4 +73,8 @@ def source_identity(source: str) -> str:
         return source
     if archive := archive_part(source):
         return digest([file_digest(archive[0]), archive[1]])
+    if folder := beir_folder(source):
+        # The names say which judgements are whose split.
+        files = [(str(path.relative_to(folder)), file_digest(path)) for path in find_files([str(folder)])]
+        return digest([files, None if Path(source).expanduser().is_dir() else Path(source).name])
     return digest([file_digest(path) for path in find_files([source])])

@@ -20,7 +20,6 @@ from bert_jax.tasks.objective import Objective
 from bert_jax.tasks.windows import cover
 from bert_jax.tokenization import Tokenizer
 
-
 # A window's targets are its first token, which stands for "not here", and its context. Their values:
 _IS_START, _IS_END = 1, 2
 

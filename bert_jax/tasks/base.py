@@ -25,6 +25,7 @@ class Features:
     record_bounds: np.ndarray  # [records + 1], into the examples
     truncated: int = 0  # records that lost text
     alignment: Any = None  # what the task needs to map outputs back onto the text
+    texts: int | None = None  # what `truncated` counts among, if not the records
 
 
 class Scores(NamedTuple):
@@ -58,6 +59,7 @@ class Task(abc.ABC):
     classifier: ClassVar[Literal["example", "token"]] = "example"
     input_shape: ClassVar[Literal["text", "question", "choice"]] = "text"
     default_length: ClassVar[int] = 512
+    trains: ClassVar[bool] = True  # or else it only scores a model as it is
 
     @property
     def max_length(self) -> int:
@@ -71,6 +73,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def headline(self) -> str:
         """The metric by which an epoch is chosen."""
+
+    def headline_on(self, records: Records) -> str:
+        """For a task whose metrics depend on the kind of data."""
+        return self.headline
 
     @staticmethod
     @abc.abstractmethod
@@ -94,6 +100,13 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def score(self, records: Records, features: Features, logits: Slots) -> Scores: ...
+
+    def metric_names(self, records: Records) -> list[str]:
+        """Those that `score` gives on these records, found by scoring made-up outputs."""
+        features = self.encode(records)
+        sizes = len(features.examples), int(features.examples.target_counts.sum())
+        made_up = (np.random.default_rng(0).random((size, self.num_outputs), np.float32) for size in sizes)
+        return list(self.score(records, features, Slots(*made_up)).metrics)
 
     def check_labels(self, records: Records) -> None:  # noqa: B027 (most tasks have nothing to check)
         """Refuses labels that `score` would, before any time is spent."""
@@ -125,6 +138,10 @@ def slices(encoded: Encoded) -> Slices:
 def softmax(logits: np.ndarray) -> np.ndarray:
     weights = np.exp(logits - logits.max(-1, keepdims=True), dtype=np.float64)
     return weights / weights.sum(-1, keepdims=True)
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
 
 
 def ranked(names: Sequence[Any], scores: np.ndarray, top_k: int) -> Prediction:

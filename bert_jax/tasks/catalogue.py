@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from bert_jax.config.references import is_reference, load_reference
 from bert_jax.data.labelled import GLUE, Columns, GlueTask, glue_task, read_glue
+from bert_jax.data.labelled.beir import judgements_file
 from bert_jax.data.labelled.labels import loosely
 from bert_jax.errors import UserError, unknown
 from bert_jax.models.bundle import Bundle
@@ -13,6 +14,9 @@ from bert_jax.tasks.answering import QuestionAnswering
 from bert_jax.tasks.base import Records, Task, with_classes
 from bert_jax.tasks.choice import MultipleChoice
 from bert_jax.tasks.classification import Classification, MultiLabel, Regression
+from bert_jax.tasks.embedding import Embedding, Retrieval, Similarity
+from bert_jax.tasks.matching import Matching
+from bert_jax.tasks.reranking import Reranking
 from bert_jax.tasks.tagging import Tagging
 from bert_jax.tokenization import Tokenizer
 
@@ -25,8 +29,15 @@ _KINDS: tuple[type[Task], ...] = (
     Tagging,
     QuestionAnswering,
     MultipleChoice,
+    Embedding,
+    Reranking,
+    Similarity,
+    Retrieval,
 )
 TASKS = {kind.name: kind for kind in _KINDS}
+# A model's task, and another that it can be scored on.
+_ALSO_SCORED = {("multilabel", "classify"), ("rerank", "regress"), ("regress", "rerank")}
+Split = Literal["train", "dev", "test"]
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,10 @@ class NamedTask:
             raise unknown("task", name, [*TASKS, *(f"glue/{glue}" for glue in GLUE)])
         return cls(TASKS[name.lower()])
 
-    def read(self, source: str, split: Literal["train", "dev", "test"], columns: Columns) -> Records:
+    def read(self, source: str, split: Split, columns: Columns, alone: bool = False) -> Records:
+        """Data that is scored `alone` chooses nothing, so a BEIR folder may give dev or test for it."""
+        if issubclass(self.kind, Matching):
+            source = judgements_file(source, [split, *(("test", "dev") if alone else ())])
         if self.glue is None:
             return self.kind.read(source, columns)
         records = read_glue(self.glue, source, split, columns)
@@ -64,8 +78,8 @@ class NamedTask:
 
     def aligned(self, bundle: Bundle) -> Bundle:
         """The model, which must be for this kind of task. For GLUE, its classes become the data set's."""
-        found = _kind_of(bundle).name
-        if found != self.kind.name and (found, self.kind.name) != ("multilabel", "classify"):
+        found = bundle.task if bundle.task == self.kind.name else _kind_of(bundle).name
+        if found != self.kind.name and (found, self.kind.name) not in _ALSO_SCORED:
             raise UserError(
                 f"This model was trained for the task {found}, not {self.kind.name}. "
                 f"Evaluate that, or run `finetune {self.kind.name}` first."
@@ -86,19 +100,24 @@ class NamedTask:
             )
         return bundle
 
-    def headline(self, task: Task) -> str:
-        return self.glue.metric if self.glue else task.headline
+    def headline(self, task: Task, records: Records) -> str:
+        return self.glue.metric if self.glue else task.headline_on(records)
 
 
 def _kind_of(bundle: Bundle) -> type[Task]:
+    if bundle.task not in (*TASKS, "", "mlm"):
+        raise UserError(
+            f"This model is for a user's own task, {bundle.task}. Give that task as file.py:Name."
+        )
     if bundle.task not in TASKS:
         also = ", or use fill-mask" if bundle.heads.mlm else ""
         raise UserError(f"This model has no head for a downstream task. Run finetune on it first{also}.")
     return TASKS[bundle.task]
 
 
-def task_of(bundle: Bundle, changes: dict[str, Any]) -> Task:
-    """The task that the model was trained for, with `changes` to its settings."""
-    kind = _kind_of(bundle)
+def task_of(bundle: Bundle, changes: dict[str, Any], kind: type[Task] | None = None) -> Task:
+    """The task that the model was trained for, or one of this `kind`, with `changes` to its settings."""
+    if kind is None or (bundle.task, kind) == (MultiLabel.name, Classification):
+        kind = _kind_of(bundle)
     defaults = {"max_length": min(kind.default_length, bundle.spec.max_positions)}
     return kind(bundle.tokenizer, bundle.labels, defaults | bundle.settings | changes)

@@ -19,7 +19,7 @@ class InputCounts:
     unknown: int = 0
 
     def add(self, features: Features, tokenizer: Tokenizer) -> None:
-        self.records += len(features.record_bounds) - 1
+        self.records += features.texts or len(features.record_bounds) - 1
         self.truncated += features.truncated
         self.tokens += len(features.examples.tokens)
         self.unknown += int((features.examples.tokens == tokenizer.unk_id).sum())

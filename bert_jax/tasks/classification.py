@@ -24,6 +24,7 @@ from bert_jax.tasks.base import (
     Task,
     item_scores,
     ranked,
+    sigmoid,
     slices,
     softmax,
 )
@@ -112,7 +113,7 @@ class MultiLabel(Classification):
     headline = "f1"
 
     def objective(self, model: Transformer) -> Objective:
-        return Objective(model, _binary_loss)
+        return Objective(model, binary_loss)
 
     def gold(self, records: Records) -> np.ndarray:
         ids = label_ids(records, self.labels)
@@ -120,7 +121,7 @@ class MultiLabel(Classification):
 
     def predict(self, records: Records, features: Features, logits: Slots, top_k: int) -> list[Prediction]:
         predictions = []
-        for scores in (1 + np.tanh(logits.examples.astype(np.float64) / 2)) / 2:
+        for scores in sigmoid(logits.examples):
             chosen = [index for index in np.argsort(-scores, kind="stable") if scores[index] > 0.5]
             found = {"label": [self.labels[index] for index in chosen], "score": scores[chosen].tolist()}
             predictions.append(ranked(self.labels, scores, top_k) | found)
@@ -184,7 +185,7 @@ def _pair_setting(records: Records) -> dict[str, bool]:
     return {"pairs": records[0].pair is not None}
 
 
-def _binary_loss(logits: Slots, shard: Batch) -> Array:
+def binary_loss(logits: Slots, shard: Batch) -> Array:
     losses = optax.sigmoid_binary_cross_entropy(logits.examples, shard.labels.astype(np.float32))
     return (losses.sum(-1) * shard.slot_weights).sum()[None]
 

@@ -13,8 +13,6 @@ from bert_jax.models.model import Params
 from bert_jax.tasks.objective import Objective
 from bert_jax.training.optimizers import Optimizer
 
-ShardLoss = Callable[[Params, Batch], Array]
-
 
 class State(NamedTuple):
     params: Params
@@ -55,45 +53,55 @@ def loss_and_gradients(
     def outputs(params: Params, shard: Batch) -> Any:
         return objective.model.apply({"params": params}, shard, inputs.dropout_key, method="packed")
 
-    def total(of_micro_batch: Callable[[Batch], Any], zero: Any) -> Any:
-        def add(index: Array, so_far: Any) -> Any:
-            return jax.tree.map(jnp.add, so_far, of_micro_batch(jax.tree.map(lambda x: x[index], batch)))
+    def micro_batch(index: Array) -> Batch:
+        return jax.tree.map(lambda x: x[index], batch)
 
-        summed = jax.lax.fori_loop(0, inputs.micro_batches, add, zero)
-        return summed if axis is None else jax.lax.psum(summed, axis)
+    def everywhere(parts: Any) -> Any:
+        return parts if axis is None else jax.lax.psum(parts, axis)
 
-    def accumulate(shard_loss: ShardLoss) -> tuple[Array, Params]:
-        def loss(params: Params, micro_batch: Batch) -> tuple[Array, Array]:
-            terms = _sum_over_devices(lambda shard: shard_loss(params, shard), micro_batch)
+    no_gradients = jax.tree.map(jnp.zeros_like, params)
+    if objective.joint_loss is None:
+
+        def loss(params: Params, shards: Batch) -> tuple[Array, Array]:
+            terms = _sum_over_devices(lambda shard: objective.loss(outputs(params, shard), shard), shards)
             return terms.sum(), terms
 
-        zero = jax.tree.map(jnp.zeros_like, params), jnp.zeros(len(objective.terms))
-        gradients, terms = total(lambda micro_batch: jax.grad(loss, has_aux=True)(params, micro_batch), zero)
-        return terms, gradients
+        def add(index: Array, so_far: Any) -> Any:
+            return optax.tree.add(so_far, jax.grad(loss, has_aux=True)(params, micro_batch(index)))
 
-    if objective.joint_loss is None:
-        return accumulate(lambda params, shard: objective.loss(outputs(params, shard), shard))
+        zero = no_gradients, jnp.zeros(len(objective.terms))
+        return everywhere(jax.lax.fori_loop(0, inputs.micro_batches, add, zero))[::-1]
 
-    # The loss couples examples: gather all their outputs first, then send its gradient back shard by
-    # shard. Both passes see the same dropout, because it is addressed.
+    # The loss couples examples, so its gradient needs all their outputs. Those of the later micro-batches
+    # are cached by a pass of their own, which sees the same dropout because that is addressed. The first
+    # micro-batch, often the only one, is run just once.
     size = batch.slot_ids.size * (1 if axis is None else jax.lax.axis_size(axis)) + 1
-    empty = (
-        jnp.zeros((size, objective.model.heads.num_outputs)),
-        jnp.zeros((size, *batch.labels.shape[3:]), batch.labels.dtype),
-        jnp.zeros(size, jnp.int32),
+    joint_loss, no_outputs = objective.joint_loss, jnp.zeros((size, objective.model.heads.num_outputs))
+    labels = (
+        jnp.zeros((size, *batch.labels.shape[3:]), batch.labels.dtype).at[batch.slot_ids].add(batch.labels)
     )
+    labels, counts = everywhere((labels, jnp.zeros(size, jnp.int32).at[batch.slot_ids].add(1)))
 
-    def by_example_id(shard: Batch) -> Any:
-        values = outputs(params, shard).examples, shard.labels, jnp.ones_like(shard.slot_ids)
-        return jax.tree.map(lambda table, x: table.at[shard.slot_ids].add(x), empty, values)
+    def by_example_id(params: Params, index: Array) -> Array:
+        return _sum_over_devices(
+            lambda shard: no_outputs.at[shard.slot_ids].add(outputs(params, shard).examples),
+            micro_batch(index),
+        )
 
-    logits, labels, counts = total(lambda micro_batch: _sum_over_devices(by_example_id, micro_batch), empty)
-    joint_loss = objective.joint_loss
-    value, slopes = jax.value_and_grad(lambda x: joint_loss(x[1:], labels[1:], counts[1:] > 0))(logits)
-    _, gradients = accumulate(
-        lambda params, shard: jnp.vdot(outputs(params, shard).examples, slopes[shard.slot_ids])[None]
+    cached = jax.lax.fori_loop(
+        1, inputs.micro_batches, lambda index, so_far: so_far + by_example_id(params, index), no_outputs
     )
-    return value[None], gradients
+    value_and_slopes = jax.value_and_grad(lambda x: joint_loss(x[1:], labels[1:], counts[1:] > 0))
+
+    def send_back(index: Array, so_far: Any) -> Any:
+        gradients, known = so_far
+        own, backward = jax.vjp(lambda params: by_example_id(params, index), params)
+        known = jax.lax.cond(index == 0, lambda: value_and_slopes(everywhere(cached + own)), lambda: known)
+        return optax.tree.add(gradients, *backward(known[1])), known
+
+    start = no_gradients, (jnp.zeros(()), no_outputs)
+    gradients, (value, _) = jax.lax.fori_loop(0, inputs.micro_batches, send_back, start)
+    return value[None], everywhere(gradients)
 
 
 def _sum_over_devices(of_shard: Callable[[Batch], Any], micro_batch: Batch) -> Any:

@@ -9,12 +9,17 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants, errors
 
+from bert_jax.config.spec import DenseSpec, EmbeddingSpec
 from bert_jax.errors import UserError
 from bert_jax.hub.locate import locate, locate_tokenizer, model_digest
 from bert_jax.models.bundle import save_bundle
 
 NAME = "someone/model"
 SMALL_FILES = {"config.json", "tokenizer.json", "tokenizer_config.json"}
+
+
+def files(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
 
 class FakeHub:
@@ -28,21 +33,22 @@ class FakeHub:
     def model_info(self, name, **options):
         if self.error:
             raise self.error
-        return SimpleNamespace(siblings=[SimpleNamespace(rfilename=p.name) for p in self.source.iterdir()])
+        return SimpleNamespace(siblings=[SimpleNamespace(rfilename=name) for name in files(self.source)])
 
     def snapshot_download(self, name, allow_patterns, local_files_only=False):
-        missing = {path.name for path in self.source.iterdir()} & set(allow_patterns) - self.fetched()
+        missing = files(self.source) & set(allow_patterns) - self.fetched()
         if local_files_only and missing:
             raise errors.LocalEntryNotFoundError("incomplete")
         self.snapshot.mkdir(parents=True, exist_ok=True)
         (self.repository / "refs").mkdir(exist_ok=True)
         (self.repository / "refs" / "main").write_text(self.snapshot.name)
         for file in missing:
-            shutil.copy(self.source / file, self.snapshot)
+            (self.snapshot / file).parent.mkdir(exist_ok=True)
+            shutil.copy(self.source / file, self.snapshot / file)
         return str(self.snapshot)
 
     def fetched(self):
-        return {path.name for path in self.snapshot.glob("*")}
+        return files(self.snapshot)
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +91,15 @@ def test_a_half_downloaded_snapshot_is_completed(model, hub, lost):
     complete = model_digest(locate(NAME))
     (hub.snapshot / lost).unlink()
     assert model_digest(locate(NAME)) == complete == model_digest(model.folder)
+
+
+@pytest.mark.parametrize("embedding", [None, EmbeddingSpec(("cls",), dense=(DenseSpec(4),))])
+def test_a_bi_encoder_that_transformers_cached_gets_its_modules(published, hub, embedding):
+    hub.source = published(task="", heads={"embedding": embedding}).folder
+    hub.snapshot_download(NAME, [*SMALL_FILES, "model.safetensors"])
+    assert model_digest(locate(NAME)) == model_digest(hub.source)
+    hub.error = AssertionError("asked the network")
+    assert locate(NAME) == hub.snapshot
 
 
 def test_an_unknown_architecture_is_refused_before_its_weights(model, hub):

@@ -34,8 +34,12 @@ IDS = ("id", "idx", "index", "uid", "uuid", "guid", "unnamed0")
 CONTEXTS = ("context", "article", "passage", "paragraph", "sent1")
 QUESTIONS = ("question", "query", "sent2")
 WORDS = ("tokens", "words")
+ANCHORS = ("anchor", "query", "question", "sent0")
+MATCHES = ("positive", "positives", "pos", "passage", "document", "answer", "context", "sent1")
+JUDGEMENTS = (("queryid", "qid"), ("corpusid", "docid", "documentid", "pid"), ("score", "relevance", "label"))
 
 _KNOWN = {*sum(PAIRS, ()), *TEXTS, *LABELS, *CLASSES, *SCORES, *IDS, *CONTEXTS, *QUESTIONS, *WORDS}
+_KNOWN |= {*ANCHORS, *JUDGEMENTS[0], *JUDGEMENTS[1]}
 
 
 def name_key(name: str) -> str:

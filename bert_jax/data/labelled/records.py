@@ -1,6 +1,8 @@
 """What the readers of labelled files return. `where` is "file:line", for messages."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,19 @@ class TextRecord:
     label: str | tuple[str, ...] | float | None = None
     group: str | None = None
     where: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Query(TextRecord):
+    """A text with the texts that match it, and perhaps some that don't."""
+
+    positives: tuple[str, ...] = ()
+    negatives: tuple[str, ...] = ()
+    # The rest is for a query of a whole corpus.
+    id: str = ""
+    grades: Mapping[str, float] = field(default_factory=dict)  # by document id
+    corpus: Any = None  # its `Passages`
+    candidates: Sequence[Any] = ()  # the `Hit`s of a bi-encoder, best first
 
 
 @dataclass(frozen=True, slots=True)

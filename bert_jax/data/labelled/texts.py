@@ -105,6 +105,15 @@ def _label_columns(rows: Sequence[Row], header: Header, columns: Columns, kind: 
     raise header.error("can't tell which columns to use. Name them with --label (and --text, --pair)")
 
 
+def label_like(rows: Sequence[Row], header: Header) -> list[str]:
+    """The columns that hold numbers or two different values, and are not ids."""
+    return [
+        name
+        for name in _informative(rows, header)
+        if _numeric(rows, name) or (len(rows) > 2 and len({str(row.cells.get(name)) for row in rows}) == 2)
+    ]
+
+
 def _informative(rows: Sequence[Row], header: Header) -> list[str]:
     """The columns that are neither empty nor ids."""
     found = []

@@ -1,0 +1,55 @@
+"""Lowers a pretraining step for hardware that is not at hand. No weights are made, and nothing runs."""
+
+import math
+from typing import Literal
+
+import jax
+import numpy as np
+from flax.traverse_util import unflatten_dict
+
+from bert_jax.config.sections import PretrainConfig
+from bert_jax.config.spec import HeadSpec
+from bert_jax.data.examples import NO_TARGET, Examples, bounds_of
+from bert_jax.data.packing import fill_rows, pack
+from bert_jax.data.shapes import training_shape
+from bert_jax.models.hardware import accelerator_costs
+from bert_jax.models.model import Transformer, param_shapes
+from bert_jax.tasks import pretraining
+from bert_jax.training.optimizers import Optimizer
+from bert_jax.training.parallel import JitStep, ShardedStep
+from bert_jax.training.step import StepInputs
+
+
+def lower_pretraining(
+    config: PretrainConfig, platform: Literal["cuda", "tpu"], devices: int, memory: int = 32 << 30
+) -> jax.export.Exported:
+    """The step on examples of full length. `memory`, one device's in bytes, sets the micro-batches."""
+    train, spec, length = config.train, config.model, config.data.max_length
+    precision = "bfloat16" if config.precision == "auto" else config.precision
+    model = Transformer(spec, HeadSpec(mlm=True, nsp=config.nsp), precision)
+    kind = ShardedStep if train.shard else JitStep
+    step = kind(pretraining.objective(model), Optimizer.of(train), train.remat, absent_devices=devices)
+
+    examples, costs = _blank_examples(config), accelerator_costs(spec, length, memory)
+    shape, capacity = training_shape([examples], length, costs, devices, train.accumulation, train.packing)
+    first = examples.take(np.arange(1))
+    batch = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(
+            (capacity, devices, *x.shape[1:]), x.dtype, sharding=step.batch_sharding
+        ),
+        pack(first, fill_rows(first, shape.length), shape),
+    )
+    weights = {name: jax.ShapeDtypeStruct(size, np.float32) for name, size in param_shapes(model).items()}
+    state = step.abstract_state(unflatten_dict(weights, sep="/"))
+    inputs = StepInputs(np.int32(1), np.uint32(0), np.float32(0))
+    return jax.export.export(step.step, platforms=[platform])(state, batch, inputs)
+
+
+def _blank_examples(config: PretrainConfig) -> Examples:
+    count, length = config.train.batch_size, config.data.max_length
+    share = config.masking.rate if config.objective == "mlm" else 1
+    targets = np.tile(np.where(np.arange(length) < math.ceil(share * length), 0, NO_TARGET), count)
+    tokens, labels = np.zeros(count * length, np.int32), np.zeros(count, np.int32)
+    return Examples(
+        tokens, tokens, bounds_of(np.full(count, length)), targets, labels if config.nsp else None
+    )

@@ -1,0 +1,69 @@
+import pytest
+
+from bert_jax.errors import UserError
+from bert_jax.runs.joining import joining_options
+from tests.corpora import write_stories
+from tests.hosts import assert_same_losses, losses, pretraining, run
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("hosts")
+
+
+@pytest.fixture(scope="module")
+def corpus(home):
+    return write_stories(home / "stories.jsonl")
+
+
+@pytest.fixture(scope="module")
+def endings(home, corpus):
+    """Of 2 processes with 2 devices each. That they go from job to job shows that no failure hangs one."""
+    jobs = {
+        "stopped": pretraining(corpus, home / "stopped", host1="SIGTERM"),
+        "failed": pretraining(corpus, home / "two", host1="memory"),
+        "diverged": pretraining(corpus, home / "diverged", {"train.learning_rate": 1e30}),
+        "mixed": pretraining(corpus, home / "mixed", host1="seed"),
+        "resumed": pretraining(corpus, home / "two"),
+        "again": pretraining(corpus, home / "two"),
+        "refused": pretraining(corpus, home / "two", {"seed": 2}),
+    }
+    return run(jobs, home)
+
+
+def test_two_hosts_give_the_losses_of_one_device_which_resumes_their_checkpoint(home, corpus, endings):
+    assert [path.name for path in sorted((home / "stopped/checkpoints").iterdir())] == ["4", "6"]
+    before = (home / "stopped/metrics.jsonl").read_text()
+    run({name: pretraining(corpus, home / name) for name in ("one", "stopped")}, home, processes=1, devices=1)
+    assert_same_losses(home / "two", home / "one")
+    assert_same_losses(home / "stopped", home / "one")
+    assert (home / "stopped/metrics.jsonl").read_text().startswith(before)  # speeds too, so not repeated
+
+
+def test_all_hosts_get_the_result(home, endings):
+    first, *others = endings["resumed"] + endings["again"]
+    assert others == [first] * 3 and first["mlm_loss"] in losses(home / "two")[-1]
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        ("stopped", "Interrupted: pretrain: stopped by SIGTERM after step 6"),
+        ("failed", "Out of memory"),
+        ("diverged", "DivergedError: pretrain diverged"),
+        ("mixed", "differ in the run's identity"),
+        ("refused", "seed is 0 there, not 2"),
+    ],
+)
+def test_what_stops_one_host_stops_all(endings, job, message):
+    assert all(message in ending for ending in endings[job]), endings[job]
+
+
+def test_explicit_settings_never_ask_a_cluster():
+    given = {"BERT_JAX_COORDINATOR": "localhost:9", "BERT_JAX_PROCESSES": "2", "BERT_JAX_PROCESS_ID": "1"}
+    options = joining_options(given | {"BERT_JAX_LOCAL_DEVICES": "2,3"})
+    assert options["cluster_detection_method"] == "deactivate" and options["local_device_ids"] == [2, 3]
+    assert options["coordinator_bind_address"] == "localhost:9" and joining_options({}) is None
+    for name, value in [("COORDINATOR", ""), ("PROCESSES", ""), ("PROCESS_ID", "2"), ("LOCAL_DEVICES", "a")]:
+        with pytest.raises(UserError, match=f"BERT_JAX_{name}"):
+            joining_options(given | {f"BERT_JAX_{name}": value})

@@ -1,0 +1,11 @@
+import pytest
+
+from tests.corpora import TINY_MODEL
+from tests.lowered import lower_and_check
+
+TOY = TINY_MODEL | {"model.vocab_size": 96, "data.max_length": 32, "train.batch_size": 16}
+
+
+@pytest.mark.parametrize(("platform", "thrifty"), [("cuda", False), ("tpu", True)])
+def test_the_step_lowers_for_8_absent_devices(platform, thrifty):
+    lower_and_check("bert-tiny", platform, TOY | {"train.shard": thrifty, "train.remat": thrifty})

@@ -1,0 +1,30 @@
+import os
+import subprocess
+import sys
+
+SCRIPT = """
+import errno, os, pathlib
+from unittest import mock
+from bert_jax.process import tune_process
+tune_process()
+import jax, numpy
+
+def compile_afresh():
+    jax.clear_caches()
+    assert numpy.asarray(jax.jit(lambda x: x + 1)(1)) == 2
+    return list(pathlib.Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*-cache"))
+
+with mock.patch("jax._src.lru_cache.LRUCache.put", side_effect=OSError(errno.ENOSPC, "No space left")):
+    assert not compile_afresh()
+(entry,) = compile_afresh()
+whole = entry.stat().st_size
+for size in (whole // 2, 0):
+    os.truncate(entry, size)
+    assert compile_afresh() == [entry] and entry.stat().st_size > 0.9 * whole
+"""
+
+
+def test_a_half_written_compilation_is_replaced_without_a_word(tmp_path):
+    settings = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    ended = subprocess.run([sys.executable, "-c", SCRIPT], env=os.environ | settings, capture_output=True)
+    assert not ended.returncode and not ended.stderr, ended.stderr.decode()

@@ -1,0 +1,85 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from bert_jax.config.sections import TrainConfig
+from bert_jax.config.spec import EncoderSpec
+from bert_jax.data.packing import unpack
+from bert_jax.training import hosts
+from bert_jax.training.batches import Batches
+from tests.batches import random_examples
+
+
+class Store(dict):
+    """The coordinator, for hosts that are threads."""
+
+    changed = threading.Condition()
+
+    def key_value_set(self, key, value):
+        with self.changed:
+            self[key.split("/", 2)[2]] = value
+            self.changed.notify_all()
+
+    def blocking_key_value_get(self, key, milliseconds):
+        with self.changed:
+            assert self.changed.wait_for(lambda: key.split("/", 2)[2] in self, 60)
+            return self[key.split("/", 2)[2]]
+
+    def key_value_delete(self, key):
+        pass
+
+    def key_value_dir_get(self, key):
+        return []
+
+
+def steps_of(source, longest_from, devices):
+    step = SimpleNamespace(devices=devices, place_batch=lambda batch: batch)
+    config = TrainConfig(learning_rate=1.0)
+    return list(Batches(source, longest_from, config, 6, 1, EncoderSpec(), step).starting_at(0))
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_each_host_reads_its_share_and_together_they_make_the_step(count):
+    def examples(number, seed):
+        lengths = np.random.default_rng(number).integers(1, 33, count).tolist()
+        # The real steps have far more targets than the sampled ones, so slots run out.
+        return random_examples(lengths, number, share=0.1 if seed == 0 else number / 5)
+
+    def host(index):
+        def source(number, seed):
+            def take(indices):
+                read.extend((number, each) for each in indices.tolist() if seed)
+                return examples(number, seed).take(indices)
+
+            return SimpleNamespace(lengths=examples(number, seed).lengths, take=take)
+
+        with hosts.together(store, index, 3):
+            return steps_of(source, {0: 32}, devices=6)
+
+    store, read = Store(), []
+    with ThreadPoolExecutor(3) as pool:
+        steps = list(zip(*pool.map(host, range(3)), strict=True))
+    assert sorted(read) == [(number, each) for number in range(6) for each in range(count)]
+
+    for number, shares in enumerate(steps):
+        whole, used = examples(number, 1), 2 * shares[0].inputs.micro_batches
+        assert len({(share.inputs, share.tokens, *map(np.shape, share.batch)) for share in shares}) == 1
+        parts = zip(*(share.batch._replace(features=share.batch.tokens) for share in shares), strict=True)
+        batch = type(shares[0].batch)(*(np.concatenate([x[:used] for x in part]) for part in parts))
+        assert np.array_equal(unpack(batch.tokens, batch.example_ids * 64 + batch.positions), whole.tokens)
+        assert np.array_equal(unpack(batch.labels, batch.slot_ids), whole.labels)
+        assert np.array_equal(unpack(batch.targets, batch.target_ids), whole.targets[whole.targets >= 0])
+        for ids, weights in (batch.slot_ids, batch.slot_weights), (batch.target_ids, batch.target_weights):
+            total = (ids > 0).sum()
+            assert sorted(ids[ids > 0]) == list(range(1, total + 1))
+            assert weights.dtype == np.float32 and np.allclose(weights * total, ids > 0)
+
+
+def test_each_phase_has_a_shape_from_its_own_steps():
+    steps = steps_of(
+        lambda number, seed: random_examples([16 if number < 4 else 128] * 8), {0: 16, 4: 128}, 1
+    )
+    assert [step.batch.tokens.shape[1:] for step in steps] == [(8, 16)] * 4 + [(8, 128)] * 2
