@@ -110,5 +110,5 @@ def test_one_pass_and_cached_gradients_are_the_whole_batchs_on_four_devices(wrap
             step.compile(*given)
         state, figures = step.fetch(step(*given))
         error = optax.tree.sub(jax.tree.map(np.subtract, bundle().params, state.params), gradients)
-        assert figures[0] == pytest.approx(loss, rel=1e-4)
+        assert figures[0] == pytest.approx(float(loss), rel=1e-4)
         assert max(np.abs(x).max() for x in jax.tree.leaves(error)) < 1e-4 * figures[1]

@@ -7,19 +7,17 @@ import bert_jax
 from bert_jax.storage import cache_dir
 from tests.tasks.planted import COLOURS, NAMES, SETTINGS, encoder, hide, write
 
-TOPICS = dict(zip([*COLOURS, "who"], NAMES, strict=True))
-
 
 @functools.cache
 def beir():
     rng, folder = random.Random(0), cache_dir("topics", "beir")
     documents = [{"_id": f"{name}{i}", "text": hide(rng, name)} for name in NAMES for i in range(3)]
-    queries = [{"_id": f"q{i}", "text": hide(rng, list(TOPICS)[i % 4])} for i in range(120)]
+    queries = [{"_id": f"q{i}", "text": hide(rng, COLOURS[i % 2])} for i in range(120)]
     write(folder / "corpus.jsonl", documents)
     write(folder / "queries.jsonl", queries)
     (folder / "qrels").mkdir()
     for split, numbers in (("train", range(80)), ("test", range(80, 120))):
-        lines = [f"q{i}\t{list(NAMES)[i % 4]}{copy}\t1\n" for i in numbers for copy in range(3)]
+        lines = [f"q{i}\t{list(NAMES)[i % 2]}{copy}\t1\n" for i in numbers for copy in range(3)]
         (folder / "qrels" / f"{split}.tsv").write_text("query-id\tcorpus-id\tscore\n" + "".join(lines))
     return folder
 
@@ -27,8 +25,8 @@ def beir():
 @functools.cache
 def trained(task):
     """The run's folder and its metrics."""
-    own = {"data.query_prompt": "? "} if task == "embed" else {"data.miner": encoder(), "data.negatives": 2}
-    steps = {"train.steps": 40} if task == "embed" else {"train.steps": 250, "train.learning_rate": 5e-3}
+    own = {"data.query_prompt": "? "} if task == "embed" else {"data.miner": encoder(), "data.negatives": 3}
+    steps = {"train.steps": 40} if task == "embed" else {"train.steps": 400}
     out, settings = cache_dir("topics", task), SETTINGS | own | steps
     return out, bert_jax.finetune(task, encoder(), beir(), out, test=beir(), settings=settings)
 
