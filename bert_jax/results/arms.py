@@ -152,7 +152,7 @@ def _cells(manifest: Manifest) -> list[dict[str, Any]]:
 def _read_run(path: Path) -> Run:
     folder = RunFolder(path)
     config, result = folder.config() or {}, folder.result()
-    if result and not any(math.isnan(value) for value in result["metrics"].values()):
+    if result and not math.isnan(result["metrics"].get(result.get("headline"), 0)):
         return Run(path, config, result, "finished")
     return Run(path, config, {}, DIVERGED if result or folder.failure() else UNFINISHED)
 
@@ -183,5 +183,5 @@ def _add_downstream(arm: Arm, seed: int, task: str, metrics: list[str], grid: di
 
 
 def _merit(result: Result) -> float:
-    metrics, headline = result["metrics"], result["headline"]
-    return scores.sign(headline) * metrics.get(f"dev_{headline}", metrics[headline])
+    metric = scores.dev_metric(result) or result["headline"]
+    return scores.sign(metric) * result["metrics"][metric]

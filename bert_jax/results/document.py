@@ -129,10 +129,23 @@ def _evidence(one: claims.Evidence) -> dict[str, str]:
     }
 
 
+def _pretrained_arms(table: Table) -> list[Arm]:
+    """The baseline first. Of arms that differ only in fine-tuning, one stands for all."""
+    found: dict[frozenset[str], Arm] = {}
+    for arm in _baseline_first(table):
+        if arm.pretrained:
+            found.setdefault(frozenset(run.result["identity"] for run in arm.pretrained), arm)
+    return list(found.values())
+
+
+def _baseline_first(table: Table) -> list[Arm]:
+    return sorted(table.arms.values(), key=lambda arm: arm.name != table.baseline)
+
+
 def loss_groups(table: Table) -> list[tuple[str, list[Arm]]]:
     """The arms whose losses are comparable, each group with the name of its held-out loss."""
     groups = collections.defaultdict(list)
-    for arm in table.arms.values():
+    for arm in _pretrained_arms(table):
         for loss in HELDOUT_LOSSES:
             if loss in arm.scores:
                 groups[loss, arm.yardsticks[loss]].append(arm)
@@ -140,14 +153,14 @@ def loss_groups(table: Table) -> list[tuple[str, list[Arm]]]:
 
 
 def _pretraining(table: Table) -> list[Block]:
-    trained = [arm for arm in table.arms.values() if arm.pretrained]
+    trained = _pretrained_arms(table)
     if not trained:
         return []
-    first = next((arm for arm in trained if arm.name == table.baseline), trained[0])
-    blocks: list[Block] = [f"{first.name}: {settings.recipe(first.pretrained[0])}."]
-    costs = [_cost(arm, table.timing) for arm in trained]
+    blocks: list[Block] = [f"{trained[0].name}: {settings.recipe(trained[0].pretrained[0])}."]
+    if len(trained) < sum(bool(arm.pretrained) for arm in table.arms.values()):
+        blocks.append("Pretraining that several arms share is shown under the first.")
     if table.timing or any(_differs(trained, size) for size in _SIZES.values()):
-        blocks.append(grid(costs))
+        blocks.append(grid([_cost(arm, table.timing) for arm in trained]))
     groups = loss_groups(table)
     if len(groups) > 1:
         blocks.append(
@@ -179,7 +192,7 @@ def _losses(table: Table, rows: dict[tuple[str, str], Row], arm: Arm, loss: str)
 _SIZES: dict[str, Callable[[Run], float]] = {
     "steps": lambda run: run.config["train"]["steps"],
     "tokens seen": lambda run: run.result["provenance"]["tokens_seen"],
-    "corpus tokens": lambda run: run.result["data"]["epoch_tokens"],
+    "tokens per epoch": lambda run: run.result["data"]["epoch_tokens"],
     "epochs": lambda run: run.result["data"]["epochs"],
 }
 _TIMES: dict[str, Callable[[Run], float]] = {
@@ -201,7 +214,7 @@ def _cost(arm: Arm, timing: bool) -> dict[str, str]:
 
 
 def _differing_settings(table: Table) -> list[Block]:
-    arms = sorted(table.arms.values(), key=lambda arm: arm.name != table.baseline)
+    arms = _baseline_first(table)
     return bullets([f"{name}: {', '.join(changes)}" for name, changes in settings.differences(arms).items()])
 
 
@@ -221,7 +234,10 @@ def _paper_figures(table: Table) -> list[Block]:
         ]
         if records := [record for record in records if len(record) > 1]:
             source = f"{manifest['paper_source']}. " if manifest["paper_source"] else ""
-            blocks += [f"{source}Not on this table's data, so not comparable with it.", grid(records)]
+            blocks += [
+                f"{source}Not measured here on the same task and split, so shown apart.",
+                grid(records),
+            ]
     return blocks
 
 
@@ -232,7 +248,7 @@ def _notes(table: Table) -> list[str]:
         method.append('"detectable" is the smallest true difference that would pass four times in five.')
     notes = [" ".join(method)] if method else []
     notes += wording.checkpoint_notes(table) + wording.grid_choices(table) + wording.shared_runs(table)
-    if len(loss_groups(table)) < sum(bool(arm.pretrained) for arm in table.arms.values()):
+    if len(loss_groups(table)) < len(_pretrained_arms(table)):
         notes.append(
             "Held-out loss favours arms trained on similar input: it is a diagnostic, not a verdict."
         )

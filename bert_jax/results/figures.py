@@ -6,7 +6,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -18,9 +18,9 @@ from bert_jax.results.arms import Arm, Run
 from bert_jax.results.document import loss_groups
 from bert_jax.results.scores import HELDOUT_LOSSES
 from bert_jax.results.table import HIGHER, LOWER, Row, Table
-from bert_jax.results.wording import ONE_CHECKPOINT
+from bert_jax.results.wording import ONE_CHECKPOINT, checkpoint_notes
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name may hold dollar signs
     "text.usetex": False,
     "font.size": 9,
@@ -81,6 +81,7 @@ def forest(table: Table) -> list[Plot]:
     panels[0].set_ylim(len(arms) - 0.5, -0.5)
     figure.supxlabel(f"Difference from {table.baseline}", fontsize=9)
     caption = "Differences with 95% intervals. A filled point passes the correction for many tests."
+    caption = " ".join([caption, *checkpoint_notes(table)])
     return [Plot("differences", caption, figure)]
 
 

@@ -36,10 +36,10 @@ Cell = tuple[str, int]  # LaTeX, and its width in characters
 
 def escape(text: str) -> str:
     def character(one: str) -> str:
-        letter, *accents = unicodedata.normalize("NFD", one)
+        parts = unicodedata.normalize("NFD", one)
         if one in _ESCAPES:
             return _ESCAPES[one]
-        if one in _PLAIN or (one < "ƀ" and letter.isascii() and one.isprintable() and _OGONEK not in accents):
+        if one in _PLAIN or (one < "ƀ" and parts[0].isascii() and one.isprintable() and _OGONEK not in parts):
             return one
         # XeLaTeX and LuaLaTeX take any character, and pdfLaTeX would stop.
         code = rf"(U+{ord(one):04X})\allowbreak"
@@ -51,20 +51,22 @@ def escape(text: str) -> str:
 
 def as_latex(table: Table) -> str:
     title = " ".join(wording.titles(table))
-    centre = "Median over all runs" if table.median else "Mean ± standard deviation over pretraining seeds"
+    spread = " ± standard deviation over pretraining seeds" * any(row.n > 1 for row in table.rows)
+    centre = "Median over all runs" if table.median else f"Mean{spread}"
     marked = any(row.reading in (HIGHER, LOWER) for rows in table.downstream.values() for row in rows)
-    star = f" * Differs from {table.baseline} at 5%, after Holm's correction." * marked
+    star = f" A star marks a difference from {table.baseline} at 5%, after Holm's correction." * marked
+    marks = " ".join([star, *wording.checkpoint_notes(table)])
     floats = []
     if downstream := table.downstream:
         cited = "".join(f" {x}" for x in wording.paper_sources(table))
         floats.extend(
-            _floats(f"{title} {centre}.{star}{cited}", _tabulars(table, downstream, _score, counts=True))
+            _floats(f"{title} {centre}.{marks}{cited}", _tabulars(table, downstream, _score, counts=True))
         )
     compared = {
         x: mine for x, rows in downstream.items() if (mine := [r for r in rows if r.delta is not None])
     }
     if compared:
-        caption = f"Differences from {table.baseline}, with 95% intervals that are not corrected.{star}"
+        caption = f"Differences from {table.baseline}, with 95% intervals that are not corrected.{marks}"
         floats.extend(_floats(caption, _tabulars(table, compared, _difference, counts=False)))
     for loss, arms in document.loss_groups(table):
         names, metrics = {arm.name for arm in arms}, (loss, f"train_{loss}", "unigram_loss")
@@ -75,7 +77,7 @@ def as_latex(table: Table) -> str:
         floats.extend(_floats(caption, _tabulars(table, losses, _score, counts=True)))
     verdicts = [f"{wording.claim_statement(x.claim)}. {wording.claim_verdict(x)}" for x in table.verdicts]
     notes = wording.findings(table) + verdicts + wording.warnings(table)
-    notes += wording.checkpoint_notes(table) + wording.grid_choices(table)
+    notes += wording.grid_choices(table)
     remarks = ["\n".join([r"{\footnotesize\sloppy\noindent", *map(escape, notes), r"\par}"])] if notes else []
     return "\n\n".join([r"% Needs \usepackage{booktabs}.", *floats, *remarks])
 
@@ -97,12 +99,11 @@ def _tabulars(
     rows = [row for of_metric in by_metric.values() for row in of_metric]
     arms = [name for name in table.arms if any(row.arm == name for row in rows)]
     seeds = {name: sorted({row.n for row in rows if row.arm == name}) for name in arms}
-    longest = max(len(name) + 7 * sum(x > "Ͽ" for x in name) for name in arms)
-    first = "l" if longest <= _LONGEST_NAME else rf"p{{{_LONGEST_NAME / 2:g}em}}"
-    start = [["", "arm", *map(escape, arms)]]
+    names, widths = zip(*map(_name, arms), strict=True)
+    start = [["", "arm", *names]]
     if counts:
         start.append(["", "$n$", *("--".join(map(str, sorted({x[0], x[-1]}))) for x in seeds.values())])
-    room = _LINE - min(longest, _LONGEST_NAME) - 4 * counts
+    room = _LINE - max(widths) - 4 * counts
     parts: list[list[list[str]]] = []
     left = 0
     for metric, mine in by_metric.items():
@@ -120,16 +121,24 @@ def _tabulars(
             left = room
         parts[-1] += columns
         left -= width
-    return [_tabular(first, columns) for columns in parts]
+    return [_tabular(columns) for columns in parts]
 
 
-def _tabular(first: str, columns: list[list[str]]) -> str:
+def _tabular(columns: list[list[str]]) -> str:
     rows = [row for row in zip(*columns, strict=True) if any(row)]
     lines = [" & ".join(row) + r" \\" for row in rows]
     head = 2 if any(column[0] for column in columns) else 1
-    opening = rf"\begin{{tabular}}{{@{{}}{first}{'c' * (len(columns) - 1)}@{{}}}}"
+    opening = rf"\begin{{tabular}}{{@{{}}l{'c' * (len(columns) - 1)}}}"
     body = [r"\toprule", *lines[:head], r"\midrule", *lines[head:], r"\bottomrule"]
     return "\n".join([opening, *body, r"\end{tabular}"])
+
+
+def _name(name: str) -> Cell:
+    width = len(name) + len("(U+0000)") * escape(name).count("Umathcode")
+    if width <= _LONGEST_NAME:
+        return escape(name), width
+    breakable = r"\allowbreak{}".join(map(escape, re.split(r"(?<=[/_+,=])(?=\w)", name)))
+    return rf"\parbox[t]{{{_LONGEST_NAME / 2:g}em}}{{\raggedright {breakable}\strut}}", _LONGEST_NAME
 
 
 def _are_fractions(table: Table, metric: str) -> bool:

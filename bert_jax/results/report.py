@@ -51,16 +51,17 @@ def _svg(plot: figures.Plot) -> str:
 
 def _sections(table: Table) -> list[Section]:
     """The findings and their plot come before the scores, which can fill several screens."""
-    found = dict(document.sections(table, settings_too=True))
-    opening = found.pop("", [])
-    found = {"": [x for x in opening if not isinstance(x, Grid)], "Warnings": found.pop("Warnings", [])} | {
-        "Scores": [x for x in opening if isinstance(x, Grid)],
-        **found,
-    }
-    found = {title: blocks for title, blocks in found.items() if blocks or not title}
-    if any(arm.pretraining for arm in table.arms.values()):
-        found.setdefault("Pretraining", [])  # unfinished runs have curves too
-    return [*map(Section._make, found.items()), Section("Provenance", document.bullets(_provenance(table)))]
+    rest = dict(document.sections(table, settings_too=True))
+    opening = rest.pop("", [])
+    found = [
+        Section("Warnings", rest.pop("Warnings", [])),
+        Section("Scores", [block for block in opening if isinstance(block, Grid)]),
+        Section("The paper's claims", rest.pop("The paper's claims", [])),
+        Section("Pretraining", rest.pop("Pretraining", [])),  # unfinished runs have only their curves
+        *map(Section._make, rest.items()),
+        Section("Provenance", document.bullets(_provenance(table))),
+    ]
+    return [Section("", [block for block in opening if not isinstance(block, Grid)]), *found]
 
 
 def _provenance(table: Table) -> list[str]:

@@ -55,6 +55,11 @@ def _over_chance(metrics: dict[str, float], metric: str) -> float | None:
     return metrics[metric] if metric in ("f1", "exact_match") else None
 
 
+def dev_metric(result: Result) -> str | None:
+    """The score on dev data, which a run has if it reports scores on other data."""
+    return next((name for name in result["metrics"] if name.startswith("dev_")), None)
+
+
 def scored_items(result: Result) -> tuple[Any, ...]:
     inputs = result["provenance"]["inputs"]
     return inputs.get("test") or inputs.get("dev") or inputs["train"], result["metrics"]["examples"]

@@ -6,7 +6,7 @@ from typing import Any
 
 from bert_jax.results import claims, contrasts
 from bert_jax.results.arms import DIVERGED, Arm, Lost
-from bert_jax.results.scores import MEMORISED, PLATEAU, pretraining_fault
+from bert_jax.results.scores import MEMORISED, PLATEAU, dev_metric, pretraining_fault
 from bert_jax.results.table import BY_CHANCE, HIGHER, LOWER, ONE_SEED, Row, Table
 
 ONE_CHECKPOINT = "†"
@@ -208,7 +208,7 @@ def grid_choices(table: Table) -> list[str]:
     for task in dict.fromkeys(task for arm in table.arms.values() for task in arm.chosen):
         arms = [arm for arm in table.arms.values() if task in arm.chosen]
         results = [run.result for arm in arms for run in arm.finetuning[task] if run.result]
-        on_dev = all(f"dev_{result['headline']}" in result["metrics"] for result in results)
+        on_dev = all(map(dev_metric, results))
         basis = "on its dev data" if on_dev else "by the reported score, which flatters every arm"
         choices = "; ".join(f"{arm.name}: {' / '.join(dict.fromkeys(arm.chosen[task]))}" for arm in arms)
         lines.append(f"For {task}, each checkpoint's grid point was chosen {basis}. {choices}.")

@@ -125,7 +125,7 @@ def claim(arm, direction, margin, against="base", metrics=()):
 def crowded_study(folder):
     """Twelve arms and a control on five tasks, with all that a table can show."""
     rng = np.random.default_rng(0)
-    names = ["base", *AWKWARD_NAMES, "a long name that says far more than it needs to", "x", "y", "z"]
+    names = ["base", *AWKWARD_NAMES, "a_long_name_that_says_far_more_than it needs to", "x", "y", "z"]
     effects = dict(zip(names, rng.normal(0, 0.02, 12), strict=True)) | {"no-pretraining": -0.12}
     tasks = {
         task: {arm: list(0.75 + effect + rng.normal(0, 0.004, 4)) for arm, effect in effects.items()}

@@ -183,6 +183,14 @@ def test_losses_that_are_not_comparable_stand_apart(tmp_path):
     assert settings in text(paths)
 
 
+def test_arms_that_share_their_pretraining_show_it_once(tmp_path):
+    manifest = json.loads((study(tmp_path, SCORES) / "study.json").read_text())
+    for cell in manifest["cells"]:
+        cell["pretrain"] = f"0-{cell['seed']}"
+    fakes.write(tmp_path / "study.json", manifest)
+    assert text(tmp_path).count("4.0200") == 1 and rows(tmp_path)["better"].reading == "higher"
+
+
 def test_runs_that_are_reached_twice_count_once(tmp_path):
     first = study(tmp_path / "first", SCORES)
     copy = shutil.copytree(first, tmp_path / "copy")
