@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import nctdtrinc, stdtr, stdtrit
+from scipy.special import chdtri, nctdtrinc, stdtr, stdtrit
 
 ALPHA = 0.05
 POWER = 0.8
@@ -40,7 +40,10 @@ class Estimate(NamedTuple):
 
     def detectable(self, alpha: float = ALPHA) -> float:
         """The smallest true difference that a two-sided test at `alpha` finds four times in five."""
-        return self.error * float(nctdtrinc(self.df, 1 - POWER, stdtrit(self.df, 1 - alpha / 2)))
+        critical = float(stdtrit(self.df, 1 - alpha / 2))
+        if critical > 100:  # the search gets slow, and only the noise of the standard error matters
+            return self.error * critical * math.sqrt(chdtri(self.df, 1 - POWER) / self.df)
+        return self.error * float(nctdtrinc(self.df, 1 - POWER, critical))
 
 
 def paired(differences: ArrayLike) -> Estimate:
@@ -104,4 +107,5 @@ def _variance_of_mean(values: np.ndarray) -> float:
 def _combined(delta: float, variance: float, parts: Sequence[tuple[float, int]]) -> Estimate:
     """With Satterthwaite's degrees of freedom for a variance made of `parts`, each with its own."""
     spread = sum(part**2 / df for part, df in parts)
-    return Estimate(float(delta), math.sqrt(variance), variance**2 / spread if spread else 1.0)
+    fewest = min(df for _, df in parts)  # where parts cancel, the formula falls towards zero
+    return Estimate(float(delta), math.sqrt(variance), max(fewest, variance**2 / spread if spread else 0))

@@ -39,7 +39,13 @@ def test_the_interaction_of_seeds_and_items_counts_once():
     )
 
 
-@pytest.mark.parametrize(("df", "alpha"), [(2, 0.05), (2, 0.005), (9, 0.01)])
+def test_parts_that_nearly_cancel_leave_the_seeds_degrees_of_freedom():
+    cells = np.array([[2.01, 0, -2.01], [0.02, 0.01, 0]])
+    left_out = (cells.sum(1, keepdims=True) - cells) / 2
+    assert crossed(cells.mean(1), left_out).df == 1
+
+
+@pytest.mark.parametrize(("df", "alpha"), [(1, 0.005), (2, 0.05), (2, 0.005), (9, 0.01)])
 def test_the_detectable_effect_has_80_percent_power(df, alpha):
     effect = Estimate(0.0, 0.5, df).detectable(alpha)
     assert stats.nct.sf(stats.t.isf(alpha / 2, df), df, effect / 0.5) == pytest.approx(0.8, abs=1e-4)
