@@ -23,6 +23,8 @@ PLATEAU, MEMORISED = "plateau", "memorised"
 _PLATEAU_SHARE = 0.9
 _SEEN_GAP, _TRAINING_GAP = 0.5, 1.0  # in nats; the training loss also differs by its format and masks
 _CHANCE_ERRORS = 1.645  # one-sided 95%
+# A constant answer can score well on these, but has no correlation.
+_CORRELATION_BEHIND = {"f1": "matthews", "macro_f1": "matthews", "mse": "pearson"}
 
 
 class Score(NamedTuple):
@@ -48,10 +50,9 @@ def _over_chance(metrics: dict[str, float], metric: str) -> float | None:
     luck = _CHANCE_ERRORS / math.sqrt(metrics["examples"])
     if metric == "accuracy" and (majority := metrics.get("majority_accuracy")) is not None:
         return metrics[metric] - majority - luck * math.sqrt(majority * (1 - majority))
-    # A constant answer can have a high F1, but no correlation.
-    for correlation in (metric, "matthews", "pearson"):
-        if correlation in ("matthews", "pearson", "spearman") and correlation in metrics:
-            return metrics[correlation] - luck
+    correlation = _CORRELATION_BEHIND.get(metric, metric)
+    if correlation in ("matthews", "pearson", "spearman") and correlation in metrics:
+        return metrics[correlation] - luck
     return metrics[metric] if metric in ("f1", "exact_match") else None
 
 

@@ -141,10 +141,11 @@ def test_scores_at_chance_are_flagged(tmp_path):
     tasks = {
         "sst2": {"base": [0.52, 0.5], "a": [0.5, 0.9]},
         "mrpc": {arm: [{"f1": 0.81, "matthews": 0.0}] * 2 for arm in ("base", "a")},
+        "rank": {arm: [{"average_precision": 0.9, "matthews": 0.0}] * 2 for arm in ("base", "a")},
         "stsb": {arm: [{"spearman": 0.2}] * 2 for arm in ("base", "a")},
     }
     words = text(study(tmp_path, tasks=tasks))
-    assert "At chance on sst2/accuracy: base, a (1 of 2 runs)." in words and "chance on stsb" not in words
+    assert "At chance on sst2/accuracy: base, a (1 of 2 runs)." in words and words.count("At chance") == 2
     assert "No verdict rests on mrpc/f1, where every arm is at chance." in words
 
 
