@@ -1,6 +1,7 @@
 """Lowers a pretraining step for hardware that is not at hand. No weights are made, and nothing runs."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import jax
@@ -24,7 +25,8 @@ def lower_pretraining(
     config: PretrainConfig, platform: Literal["cuda", "tpu"], devices: int, memory: int = 32 << 30
 ) -> jax.export.Exported:
     """The step on examples of full length. `memory`, one device's in bytes, sets the micro-batches."""
-    train, spec, length = config.train, config.model, config.data.max_length
+    train, length = config.train, config.data.max_length
+    spec = replace(config.model, vocab_size=config.tokenizer.vocab_size)
     precision = "bfloat16" if config.precision == "auto" else config.precision
     model = Transformer(spec, HeadSpec(mlm=True, nsp=config.nsp), precision)
     kind = ShardedStep if train.shard else JitStep

@@ -194,7 +194,8 @@ def test_a_full_disk_costs_no_checkpoint(run, unfinished, recovers, monkeypatch,
     if place == "events":
         after_step(monkeypatch, 9, lambda: before(monkeypatch, RecordWriter, "write", lambda *_: fail(full)))
     elif place == "metrics.jsonl":
-        before(monkeypatch, Path, "open", lambda _, *mode: mode == ("a",) and Path("/dev/full").open("w", 1))
+        device = Path("/dev/full").open("w", buffering=1)  # noqa: SIM115
+        before(monkeypatch, Path, "open", lambda _, *mode: mode == ("a",) and device)
     else:
         before(monkeypatch, Path, "write_text", lambda path, *_: path.name.endswith(place) and fail(full))
     with pytest.raises(UserError, match=r"No space left on device.*Free some space"):

@@ -3,7 +3,7 @@ import pytest
 from tests.corpora import TINY_MODEL
 from tests.lowered import lower_and_check
 
-TOY = TINY_MODEL | {"model.vocab_size": 96, "data.max_length": 32, "train.batch_size": 16}
+TOY = TINY_MODEL | {"tokenizer.vocab_size": 96, "data.max_length": 32, "train.batch_size": 16}
 
 
 @pytest.mark.parametrize(("platform", "thrifty"), [("cuda", False), ("tpu", True)])

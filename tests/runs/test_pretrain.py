@@ -66,22 +66,20 @@ def test_the_folder_says_what_made_the_result(finished):
 
 
 def test_an_interrupted_run_resumes_to_the_same_bits(corpus, finished, tmp_path, monkeypatch):
-    examples, asked = PretrainingData.examples, []
+    draw, asked = PretrainingData.draw, []
 
     def failing(self, step, seed):
         asked.append(step)
         if step == 8 and asked.count(8) == 2:  # the first time is the planning of shapes
             raise KeyboardInterrupt
-        return examples(self, step, seed)
+        return draw(self, step, seed)
 
-    monkeypatch.setattr(PretrainingData, "examples", failing)
+    monkeypatch.setattr(PretrainingData, "draw", failing)
     with pytest.raises(KeyboardInterrupt):
         bert_jax.pretrain(corpus, "bert-tiny", tmp_path, settings=SETTINGS)
     assert 5 < logged(tmp_path)[-1][0] < 12
     asked.clear()
-    monkeypatch.setattr(
-        PretrainingData, "examples", lambda *given: asked.append(given[1]) or examples(*given)
-    )
+    monkeypatch.setattr(PretrainingData, "draw", lambda *given: asked.append(given[1]) or draw(*given))
     metrics = bert_jax.pretrain(
         corpus, "bert-tiny", tmp_path, settings=SETTINGS | {"train.checkpoint_every": 100}
     )
