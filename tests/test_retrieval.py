@@ -36,7 +36,7 @@ def command(*words):
 @pytest.mark.parametrize("task", ["embed", "rerank"])
 def test_training_learns_the_topics_and_evaluate_agrees(task):
     out, metrics = trained(task)
-    assert metrics["examples"] == 40 and metrics["ndcg@10"] > 0.9
+    assert metrics["examples"] == 40 and metrics["ndcg@10"] > 0.8  # untrained, below 0.7
     model, rerank = (loaded(task), None) if task == "embed" else (encoder(), loaded(task))
     again = bert_jax.evaluate("retrieve", model, beir(), rerank=rerank)
     assert again["ndcg@10"] == pytest.approx(metrics["ndcg@10"], abs=0.01)

@@ -14,7 +14,7 @@ from bert_jax.errors import UserError
 from bert_jax.hub import names
 from bert_jax.hub.families import FAMILIES, ROBERTAS, Config, read_spec, write_config
 from bert_jax.hub.folder import CONFIG, WEIGHTS
-from bert_jax.hub.sentence import SENTENCE_SETTINGS, activation_field, write_sentence_files
+from bert_jax.hub.sentence_export import SENTENCE_SETTINGS, activation_field, write_sentence_files
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.encoder import sinusoids
 from bert_jax.models.model import Transformer, param_shapes

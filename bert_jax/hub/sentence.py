@@ -1,13 +1,11 @@
-"""The files that sentence-transformers adds to a model's folder, in both directions."""
+"""Reads the files that sentence-transformers adds to a model's folder."""
 
 import dataclasses
-import shutil
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import save_file
 from tokenizers import normalizers
 
 from bert_jax import storage
@@ -19,9 +17,8 @@ from bert_jax.hub.folder import CONFIG, MODULES, SENTENCE_CONFIG, TRANSFORMER_CO
 from bert_jax.models.bundle import Bundle
 from bert_jax.tokenization import Tokenizer, files
 
-SENTENCE_SETTINGS = ("prompts", "prompt", "query_prompt", "document_prompt", "similarity", "activation")
 # In the order in which their results are joined.
-_POOLING_FLAGS = {
+POOLING_FLAGS = {
     "cls": "pooling_mode_cls_token",
     "max": "pooling_mode_max_tokens",
     "mean": "pooling_mode_mean_tokens",
@@ -29,7 +26,7 @@ _POOLING_FLAGS = {
     "weightedmean": "pooling_mode_weightedmean_tokens",
     "lasttoken": "pooling_mode_lasttoken",
 }
-_ACTIVATIONS = {
+ACTIVATIONS = {
     "identity": "torch.nn.modules.linear.Identity",
     "sigmoid": "torch.nn.modules.activation.Sigmoid",
     "tanh": "torch.nn.modules.activation.Tanh",
@@ -84,7 +81,7 @@ class SentenceFiles:
         if not self.embeds:
             newer = (config.get("sentence_transformers") or {}).get("activation_fn")
             named = self.general.get("activation_fn") or newer or config.get(_OLD_ACTIVATION)
-            settings["activation"] = _activation(named or _ACTIVATIONS["sigmoid"], ("identity", "sigmoid"))
+            settings["activation"] = _activation(named or ACTIVATIONS["sigmoid"], ("identity", "sigmoid"))
             return dataclasses.replace(bundle, task="rerank", settings=settings)
         settings["similarity"] = self.general.get("similarity_fn_name") or "cosine"
         if settings["similarity"] not in ("cosine", "dot"):
@@ -112,7 +109,7 @@ class SentenceFiles:
     def _embedding(self, hidden_size: int) -> tuple[EmbeddingSpec, dict[str, Any]]:
         if [kind for kind, _ in self.modules[1:2]] != ["Pooling"]:
             raise _unsupported("A model whose transformer is not followed by pooling")
-        spec, layers = _pooling(_read(self.modules[1][1] / CONFIG, required=True)), {}
+        spec, layers = read_pooling(_read(self.modules[1][1] / CONFIG, required=True)), {}
         for kind, folder in self.modules[2:]:
             if spec.normalize or kind not in ("Dense", "Normalize"):
                 raise _unsupported(f"The module {kind} in {folder.name}, at that place,")
@@ -178,15 +175,15 @@ def _size(value: Any, field: str) -> int:
 
 def _activation(name: Any, allowed: tuple[str, ...]) -> Any:
     for ours in allowed:
-        if name in (_ACTIVATIONS[ours], "torch.nn." + _ACTIVATIONS[ours].rpartition(".")[2]):
+        if name in (ACTIVATIONS[ours], "torch.nn." + ACTIVATIONS[ours].rpartition(".")[2]):
             return ours
     raise _unsupported(f"The activation {name}")
 
 
-def _pooling(config: Config) -> EmbeddingSpec:
+def read_pooling(config: Config) -> EmbeddingSpec:
     sizes = "embedding_dimension", "word_embedding_dimension"
-    _check(config, {}, "pooling_mode", "include_prompt", *sizes, *_POOLING_FLAGS.values())
-    flagged = [mode for mode, flag in _POOLING_FLAGS.items() if config.get(flag)]
+    _check(config, {}, "pooling_mode", "include_prompt", *sizes, *POOLING_FLAGS.values())
+    flagged = [mode for mode, flag in POOLING_FLAGS.items() if config.get(flag)]
     named = config.get("pooling_mode") or flagged or "mean"
     modes: tuple[Any, ...] = tuple(named) if isinstance(named, list) else (named,)
     for mode in modes:
@@ -198,7 +195,7 @@ def _pooling(config: Config) -> EmbeddingSpec:
 def _dense(folder: Path, inputs: int) -> tuple[DenseSpec, dict[str, np.ndarray]]:
     config = _read(folder / CONFIG, required=True)
     _check(config, _ON_THE_VECTOR, "in_features", "out_features", "bias", "activation_function")
-    named = config.get("activation_function", _ACTIVATIONS["tanh"])
+    named = config.get("activation_function", ACTIVATIONS["tanh"])
     activation = _activation(named, get_args(DenseSpec.__annotations__["activation"]))
     layer = DenseSpec(_size(config.get("out_features"), "out_features"), config.get("bias", True), activation)
     try:
@@ -207,64 +204,3 @@ def _dense(folder: Path, inputs: int) -> tuple[DenseSpec, dict[str, np.ndarray]]
         raise UserError(f"{folder / WEIGHTS} is truncated or damaged ({error}). Copy it again.") from None
     weights = {"kernel": checkpoint.read("linear.weight", (layer.size, inputs)).T}
     return layer, weights | ({"bias": checkpoint.read("linear.bias", (layer.size,))} if layer.bias else {})
-
-
-def write_sentence_files(bundle: Bundle, folder: Path) -> None:
-    """For a bi-encoder or a reranker. A bi-encoder gets the older layout, which every release reads."""
-    settings, spec = bundle.settings, bundle.heads.embedding
-    prompts = settings.get("prompts", {}) | {
-        name: settings[key] for name in ("query", "document") if (key := f"{name}_prompt") in settings
-    }
-    default = None
-    if text := settings.get("prompt"):
-        default = next((name for name in prompts if prompts[name] == text), "default")
-        prompts[default] = text
-    general = {"prompts": prompts, "default_prompt_name": default}
-    kinds = ["Transformer"]
-
-    def add(kind: str, config: Config) -> Path:
-        path = folder / f"{len(kinds)}_{kind}"
-        kinds.append(kind)
-        storage.write_json(path / CONFIG, config)
-        return path
-
-    if spec is None:
-        general |= {"model_type": "CrossEncoder"} | activation_field(bundle)
-        transformer = {"transformer_task": "sequence-classification"}
-    else:
-        general |= {"model_type": "SentenceTransformer", "truncate_dim": spec.truncate}
-        general["similarity_fn_name"] = settings.get("similarity", "cosine")
-        transformer = {"max_seq_length": settings.get("max_length", bundle.spec.max_positions)}
-        pooling: Config = {flag: mode in spec.pooling for mode, flag in _POOLING_FLAGS.items()}
-        if _pooling(pooling).pooling != spec.pooling:
-            pooling = {"pooling_mode": list(spec.pooling)}
-        width = {"word_embedding_dimension": bundle.spec.hidden_size}
-        add("Pooling", width | pooling | {"include_prompt": spec.include_prompt})
-        for index, layer in enumerate(spec.dense):
-            ours = bundle.params["projection"][f"dense_{index}"]
-            sizes = {"in_features": len(ours["kernel"]), "out_features": layer.size, "bias": layer.bias}
-            path = add("Dense", sizes | {"activation_function": _ACTIVATIONS[layer.activation]})
-            theirs = {f"linear.{name}".replace("kernel", "weight"): x.T for name, x in ours.items()}
-            save_file({name: np.ascontiguousarray(x) for name, x in theirs.items()}, path / WEIGHTS)
-            shutil.copymode(path / CONFIG, path / WEIGHTS)
-        if spec.normalize:
-            add("Normalize", {})
-    modules = [
-        {
-            "idx": i,
-            "name": str(i),
-            "path": f"{i}_{kind}" if i else "",
-            "type": f"sentence_transformers.models.{kind}",
-        }
-        for i, kind in enumerate(kinds)
-    ]
-    for name, content in (
-        (MODULES, modules),
-        (SENTENCE_CONFIG, general),
-        (TRANSFORMER_CONFIGS[0], transformer),
-    ):
-        storage.write_json(folder / name, content)
-
-
-def activation_field(bundle: Bundle) -> Config:
-    return {"activation_fn": _ACTIVATIONS[bundle.settings.get("activation", "sigmoid")]}

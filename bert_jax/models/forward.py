@@ -1,8 +1,8 @@
 """Runs a model over any number of examples, without gradients, and returns outputs in their order."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -69,13 +69,16 @@ def _run(compiled: Callable[[Params, Batch], Slots], params: Params, batch: Batc
     if devices > 1:
         params = jax.device_put(params, _on_devices())
         batch = jax.tree.map(lambda x: x.reshape(-1, devices, *x.shape[1:]), batch)
-    shards = (Batch(*(None if x is None else x[i] for x in batch)) for i in range(len(batch.tokens)))
-    running = ((compiled(params, shard), (shard.slot_ids, shard.target_ids)) for shard in shards)
-    # A shard is read once the next is under way. Empty slots go at once: they can be most of the outputs.
-    kept = [
-        [None if x is None else np.asarray(x)[own > 0] for x, own in zip(outputs, ids, strict=True)]
-        for (outputs, ids), _ in itertools.pairwise(itertools.chain(running, [((), ())]))
-    ]
+
+    def filled(index: int) -> list[np.ndarray | None]:
+        """Empty slots go at once: they can be most of the outputs."""
+        shard = Batch(*(None if x is None else x[index] for x in batch))
+        pairs = zip(compiled(params, shard), (shard.slot_ids, shard.target_ids), strict=True)
+        return [None if x is None else np.asarray(x)[ids > 0] for x, ids in pairs]
+
+    # The first shard compiles. Then two run at once, so that each fills the time that the other leaves idle.
+    with ThreadPoolExecutor(2) as pool:
+        kept = [filled(0), *pool.map(filled, range(1, len(batch.tokens)))]
     pairs = zip(zip(*kept, strict=True), (batch.slot_ids, batch.target_ids), strict=True)
     return Slots(*(None if x[0] is None else unpack(np.concatenate(x), ids[ids > 0]) for x, ids in pairs))
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bert_jax.config.sections import LONGEST_ANSWER, FinetuneConfig, TrainConfig, check_length
-from bert_jax.config.spec import EncoderSpec, HeadSpec
+from bert_jax.config.sections import FinetuneConfig, check_length
+from bert_jax.config.spec import EncoderSpec
 from bert_jax.data.examples import Examples, ranges
 from bert_jax.data.labelled import audit, split_records
 from bert_jax.data.randomness import shuffled
@@ -16,18 +16,17 @@ from bert_jax.errors import UserError
 from bert_jax.hub.load import load_model
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.hardware import resolve_precision
-from bert_jax.models.model import Params, Transformer
+from bert_jax.models.model import Transformer
 from bert_jax.retrieval import Embedder
-from bert_jax.runs.common import adapt, provenance, save_model
+from bert_jax.runs.common import provenance, save_model
 from bert_jax.runs.finetune_plan import FinetunePlan
+from bert_jax.runs.finetune_setup import does_already, filled_recipe, starting_point, task_settings
 from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.runs.selection import Judge, Verdict
-from bert_jax.tasks.base import Features, Records, Task, with_classes
+from bert_jax.tasks.base import Features, Records, Task
 from bert_jax.tasks.catalogue import NamedTask
 from bert_jax.tasks.checks import InputCounts
-from bert_jax.tasks.embedding import Embedding, as_embedder
-from bert_jax.tasks.matching import PROMPTS, Matching, are_judged
-from bert_jax.tasks.reranking import Reranking
+from bert_jax.tasks.matching import are_judged
 from bert_jax.tokenization import Tokenizer
 from bert_jax.training.batches import Source
 from bert_jax.training.loop import Job, Progress, train
@@ -47,7 +46,7 @@ def prepare(
     if named.kind.trains:
         check_batch_size(config.train)
     check_length("data.max_length", config.data.max_length, spec)
-    settings = _settings(named.kind, config, spec, start)
+    settings = task_settings(named.kind, config, spec, start)
     alone = not plan.sources.keys() >= {"dev", "test"}
     splits: dict[str, Records] = {
         split: named.read(plan.sources[split], split, plan.columns, alone and split != "train")
@@ -71,35 +70,6 @@ def prepare(
     return task, splits
 
 
-def _settings(
-    kind: type[Task], config: FinetuneConfig, spec: EncoderSpec, start: Bundle | None
-) -> dict[str, Any]:
-    data = config.data
-    settings: dict[str, Any] = {"max_length": min(kind.default_length, spec.max_positions)}
-    if issubclass(kind, Embedding):
-        if config.freeze and kind.trains:
-            raise UserError("A bi-encoder has no head to train on a frozen encoder. Leave out --freeze.")
-        # A bi-encoder keeps its length and prompts, and an untrained one is scored as `evaluate` would.
-        if start and (start.heads.embedding or not kind.trains):
-            settings |= as_embedder(start).settings
-        settings["temperature"] = config.model.temperature
-    if issubclass(kind, Reranking):
-        settings |= start.settings if start and start.task == Reranking.name else {}
-        settings |= {"negatives": data.negatives, "rerank_depth": data.rerank_depth}
-    if issubclass(kind, Matching):
-        settings |= {name: prompt for name in PROMPTS if (prompt := getattr(data, name)) is not None}
-    settings["max_length"] = data.max_length or settings["max_length"]
-    if data.overlap is not None:
-        if data.overlap > settings["max_length"] // 2:
-            raise UserError(
-                f"data.overlap can be half a window at most: {settings['max_length'] // 2} tokens."
-            )
-        settings["overlap"] = data.overlap
-    if kind.input_shape == "question" and data.max_answer_length != LONGEST_ANSWER:
-        settings["max_answer_length"] = data.max_answer_length
-    return settings
-
-
 def metric_names(plan: FinetunePlan, spec: EncoderSpec, tokenizer: Tokenizer) -> list[str]:
     """The metrics that the run's result will have. It refuses all that `prepare` does."""
     task, splits = prepare(plan, spec, tokenizer)
@@ -113,7 +83,7 @@ def run(plan: FinetunePlan, folder: RunFolder, title: str) -> Result:
     named, config = NamedTask.find(plan.task), plan.config
     start = load_model(plan.model)
     task, splits = prepare(plan, start.spec, start.tokenizer, start)
-    model, params = _starting_point(start, task, config)
+    model, params = starting_point(start, task, config)
     if "miner" in plan.inputs:
         splits = _with_candidates(splits, config)
     features = {split: task.encode(records, training=split == "train") for split, records in splits.items()}
@@ -154,7 +124,7 @@ def run(plan: FinetunePlan, folder: RunFolder, title: str) -> Result:
             return finish(verdict, start, Progress(), "Scores are on the test data, with no training.", 0)
 
     items = _items(features["train"], task, model)
-    recipe, steps = _recipe(config, model, len(items) - 1)
+    recipe, steps = filled_recipe(config, model, len(items) - 1, gently=does_already(start, task))
     resolved = described(replace(config, train=replace(recipe, steps=steps)))
     with folder.claim(plan.identity, config, resolved):
         if finished := folder.result():
@@ -220,47 +190,6 @@ def _inspect(task: Task, splits: dict[str, Records], features: dict[str, Feature
         counts.add(encoded, task.tokenizer)
         counts.report(task.max_length, split.capitalize())
     return notes
-
-
-def _starting_point(start: Bundle, task: Task, config: FinetuneConfig) -> tuple[Transformer, Params]:
-    changes = {name: value for name, value in asdict(config.model).items() if value is not None}
-    del changes["temperature"]
-    precision = resolve_precision(config.precision)
-    if isinstance(task, Embedding):
-        embedder = as_embedder(start, changes.pop("pooling", None), normalize=task.trains)
-        return Transformer(replace(start.spec, **changes), embedder.heads, precision), embedder.params
-    heads = HeadSpec(classifier=task.classifier, num_outputs=task.num_outputs)
-    if config.freeze:
-        lstm_size = config.features.lstm_size or start.spec.hidden_size
-        heads = replace(
-            heads, features=config.features.layers, lstm_size=lstm_size * (config.features.head == "bilstm")
-        )
-    # A head that was trained for these very labels is a better start than a new one.
-    same_head = (start.task, set(start.labels)) == (task.name, set(task.labels)) and task.name != "regress"
-    same_head &= replace(start.heads, pooler=False) == heads
-    known = {
-        name: value
-        for name, value in start.params.items()
-        if same_head or name not in ("classifier", "reader", "projection")
-    }
-    if same_head and task.labels:
-        known = with_classes(known, [start.labels.index(name) for name in task.labels])
-    model = Transformer(replace(start.spec, **changes), heads, precision)
-    return model, adapt(known, model, config.seed)
-
-
-def _recipe(config: FinetuneConfig, model: Transformer, items: int) -> tuple[TrainConfig, int]:
-    """Fills in the learning rate and the number of steps. Smaller models want more of both."""
-    spec, train = model.spec, config.train
-    if config.freeze:
-        rate, enough_steps = 1 / max(100, model.heads.lstm_size), 2000.0
-    else:
-        rate = 4e-5 * (768 / spec.hidden_size) ** 1.5 * (12 / spec.num_layers) ** 0.3
-        rate, enough_steps = min(float(f"{rate:.1e}"), 2e-3), 2500 * 128 / spec.hidden_size
-    epoch_steps = items / train.batch_size
-    epochs = train.epochs or min(max(3, round(enough_steps / epoch_steps)), 20)
-    steps = train.steps or max(1 if train.epochs else 50, math.ceil(epochs * epoch_steps))
-    return replace(train, learning_rate=train.learning_rate or rate), steps
 
 
 def _items(features: Features, task: Task, model: Transformer) -> np.ndarray:

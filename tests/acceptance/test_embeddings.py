@@ -23,7 +23,8 @@ def test_minilm(shared_data, task, data, metric, expected):
 
 
 @pytest.mark.parametrize(
-    ("task", "epochs", "metric", "peer"), [("embed", 2, "spearman", 0), ("rerank", 1, "average_precision", 0)]
+    ("task", "epochs", "metric", "peer"),
+    [("embed", 2, "spearman", 0.670), ("rerank", 1, "average_precision", 0.803)],
 )
 def test_training_gains_as_much_as_in_sentence_transformers(
     shared_data, tmp_path, task, epochs, metric, peer

@@ -114,7 +114,7 @@ def test_a_head_is_kept_only_for_the_same_labels():
     start, head = model.bundle, np.asarray(model.params["classifier"]["kernel"])
 
     def first_head(start, labels):
-        _, params = finetune._starting_point(start, replace(model.task, labels=labels), FinetuneConfig())
+        _, params = finetune.starting_point(start, replace(model.task, labels=labels), FinetuneConfig())
         return params["classifier"]["kernel"]
 
     shuffled = replace(start, labels=("red", "blue", "green"), params=with_classes(start.params, [2, 0, 1]))

@@ -20,7 +20,9 @@ def beir_folder(source: str) -> Path | None:
     path = Path(source).expanduser()
     if path.is_file():
         return path.absolute().parents[1] if path.absolute().parent.name == "qrels" else None
-    return path if (path / "qrels").is_dir() or _tables(path, "corpus") else None
+    return (
+        path if (path / "qrels").is_dir() or (_tables(path, "corpus") and _tables(path, "queries")) else None
+    )
 
 
 def beir_file(folder: Path, *names: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from bert_jax.data.labelled.cells import Row, as_text, is_number
-from bert_jax.data.labelled.names import header_names, name_key
+from bert_jax.data.labelled.names import ANCHORS, header_names, name_key
 from bert_jax.data.labelled.records import Columns
 from bert_jax.errors import UserError
 
@@ -62,7 +62,10 @@ def named_rows(lines: Iterable[Line], file: object, columns: Columns, ragged: bo
 
 
 def header_score(cells: Sequence[str], known: set[str]) -> int:
-    return sum(name_key(cell) in known for cell in cells)
+    keys = [name_key(cell) for cell in cells]
+    # These are common labels, so they name a column only beside an anchor.
+    matches = {"positive", "negative", "pos", "neg"} if set(keys) & set(ANCHORS) else set()
+    return sum(key in known or key in matches for key in keys)
 
 
 def _filled(cells: Sequence[Any]) -> bool:

@@ -14,7 +14,7 @@ from bert_jax.data.labelled.names import Header, name_key
 from bert_jax.data.labelled.passages import Passages
 from bert_jax.data.labelled.records import Columns, Query, TextRecord
 from bert_jax.data.labelled.table import read_rows, some
-from bert_jax.data.labelled.texts import label_like, named_label_column, text_records
+from bert_jax.data.labelled.texts import label_like, named_label_column, refuse_empty, text_records
 from bert_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -40,6 +40,7 @@ def read_matches(source: str, columns: Columns) -> list[Query] | list[TextRecord
     if label:
         chosen = replace(columns, text=text, pair=pair)
         return _grouped(text_records(rows, header, chosen, [label], _scores(rows, label)))
+    refuse_empty(rows, header, text, pair)
     unexplained = [name for name in label_like(rows, others) if not name_key(name).endswith("id")]
     if unexplained and not negatives and columns.label != "none":
         raise header.error(f"{unexplained[0]!r} may grade the pairs. Name it with --label, or --label none")

@@ -40,15 +40,19 @@ def text_records(
     text, pair = text_columns(rows, header, columns, taken=[*label_columns, group])
     if {text, pair} & set(label_columns):
         raise header.error("one column can't be both text and label. Correct --text, --pair or --label")
-    for name in filter(None, (text, pair)):
-        if not any(row.text(name).strip() for row in rows):
-            raise header.error(f"{name!r} is empty in every row. Check the file, --text and --pair")
+    refuse_empty(rows, header, text, pair)
     used = {"text": text, "pair": pair, "label": ",".join(label_columns)}
     logger.info(f"Columns: {', '.join(f'{role} = {name}' for role, name in used.items() if name)}.")
     return [
         TextRecord(row.text(text), row.optional_text(pair), label, row.group(group), row.where)
         for row, label in zip(rows, labels, strict=True)
     ]
+
+
+def refuse_empty(rows: Sequence[Row], header: Header, *columns: str | None) -> None:
+    for name in filter(None, columns):
+        if not any(isinstance(row.value(name), list) or row.text(name).strip() for row in rows):
+            raise header.error(f"{name!r} is empty in every row. Check the file, --text and --pair")
 
 
 def text_columns(

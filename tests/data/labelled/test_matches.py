@@ -12,6 +12,7 @@ HEADER = "query-id\tcorpus-id\tscore\n"
     ("name", "content"),
     [
         ("a.csv", "anchor,positive,negative\nq,p,n\nr,s,\n"),
+        ("a.csv", "anchor, positive, negative\nq, p, n\nr, s, \n"),
         ("a.csv", "My pairs\n\nHard neg;Sent0;Sent1\r\nn;q;p\r\n;r;s\r\n"),
         ("a.jsonl", [{"query": "q", "pos": ["p"], "neg": ["n"]}, {"query": "r", "pos": ["s"]}]),
         ("a.tsv", "question\tanswer\tnegative_1\tnegative_2\nq\tp\t\tn\nr\ts\t\t\n"),

@@ -1,0 +1,76 @@
+"""Writes the files with which sentence-transformers loads a bi-encoder or a reranker."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from bert_jax import storage
+from bert_jax.hub.families import Config
+from bert_jax.hub.folder import CONFIG, MODULES, SENTENCE_CONFIG, TRANSFORMER_CONFIGS, WEIGHTS
+from bert_jax.hub.sentence import ACTIVATIONS, POOLING_FLAGS, read_pooling
+from bert_jax.models.bundle import Bundle
+
+SENTENCE_SETTINGS = ("prompts", "prompt", "query_prompt", "document_prompt", "similarity", "activation")
+
+
+def write_sentence_files(bundle: Bundle, folder: Path) -> None:
+    """For a bi-encoder or a reranker. A bi-encoder gets the older layout, which every release reads."""
+    settings, spec = bundle.settings, bundle.heads.embedding
+    prompts = settings.get("prompts", {}) | {
+        name: settings[key] for name in ("query", "document") if (key := f"{name}_prompt") in settings
+    }
+    default = None
+    if text := settings.get("prompt"):
+        default = next((name for name in prompts if prompts[name] == text), "default")
+        prompts[default] = text
+    general = {"prompts": prompts, "default_prompt_name": default}
+    kinds = ["Transformer"]
+
+    def add(kind: str, config: Config) -> Path:
+        path = folder / f"{len(kinds)}_{kind}"
+        kinds.append(kind)
+        storage.write_json(path / CONFIG, config)
+        return path
+
+    if spec is None:
+        general |= {"model_type": "CrossEncoder"} | activation_field(bundle)
+        transformer = {"transformer_task": "sequence-classification"}
+    else:
+        general |= {"model_type": "SentenceTransformer", "truncate_dim": spec.truncate}
+        general["similarity_fn_name"] = settings.get("similarity", "cosine")
+        transformer = {"max_seq_length": settings.get("max_length", bundle.spec.max_positions)}
+        pooling: Config = {flag: mode in spec.pooling for mode, flag in POOLING_FLAGS.items()}
+        if read_pooling(pooling).pooling != spec.pooling:
+            pooling = {"pooling_mode": list(spec.pooling)}
+        width = {"word_embedding_dimension": bundle.spec.hidden_size}
+        add("Pooling", width | pooling | {"include_prompt": spec.include_prompt})
+        for index, layer in enumerate(spec.dense):
+            ours = bundle.params["projection"][f"dense_{index}"]
+            sizes = {"in_features": len(ours["kernel"]), "out_features": layer.size, "bias": layer.bias}
+            path = add("Dense", sizes | {"activation_function": ACTIVATIONS[layer.activation]})
+            theirs = {f"linear.{name}".replace("kernel", "weight"): x.T for name, x in ours.items()}
+            save_file({name: np.ascontiguousarray(x) for name, x in theirs.items()}, path / WEIGHTS)
+            shutil.copymode(path / CONFIG, path / WEIGHTS)
+        if spec.normalize:
+            add("Normalize", {})
+    modules = [
+        {
+            "idx": i,
+            "name": str(i),
+            "path": f"{i}_{kind}" if i else "",
+            "type": f"sentence_transformers.models.{kind}",
+        }
+        for i, kind in enumerate(kinds)
+    ]
+    for name, content in (
+        (MODULES, modules),
+        (SENTENCE_CONFIG, general),
+        (TRANSFORMER_CONFIGS[0], transformer),
+    ):
+        storage.write_json(folder / name, content)
+
+
+def activation_field(bundle: Bundle) -> Config:
+    return {"activation_fn": ACTIVATIONS[bundle.settings.get("activation", "sigmoid")]}
