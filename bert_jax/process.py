@@ -1,14 +1,20 @@
 """Process-wide settings for speed. The command line makes them; a program has to ask."""
 
+import contextlib
 import ctypes
 import gc
 import os
 import platform
+import re
 import sys
+import warnings
+from pathlib import Path
+from typing import Any
 
 from bert_jax.storage import cache_dir
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_CACHE_TROUBLE = r"Error (reading|writing) persistent compilation cache entry for '(\w+)'"
 
 
 def tune_process() -> None:
@@ -22,9 +28,27 @@ def tune_process() -> None:
             os.environ[name.upper()] = str(value)
             if "jax" in sys.modules:
                 sys.modules["jax"].config.update(name, value)
+    _mend_compiled(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]))
     keep_freed_memory()
     # Importing and tracing make many lasting objects, which the collector would visit again and again.
     gc.set_threshold(50_000)
+
+
+def _mend_compiled(folder: Path) -> None:
+    """JAX writes entries in place. It would warn of half of one on every run, and never replace it."""
+    show = warnings.showwarning
+
+    def mend_or_show(message: Warning | str, *details: Any, **named: Any) -> None:
+        if (trouble := re.match(_CACHE_TROUBLE, str(message))) is None:
+            show(message, *details, **named)
+        elif trouble[1] == "reading":
+            # The warning names the function but not the entry. It comes before the compilation is stored.
+            for entry in folder.glob(f"{trouble[2]}-*-cache"):
+                with contextlib.suppress(OSError):
+                    entry.unlink()
+
+    warnings.filterwarnings("always", _CACHE_TROUBLE)
+    warnings.showwarning = mend_or_show
 
 
 def keep_freed_memory() -> None:

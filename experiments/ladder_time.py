@@ -9,6 +9,7 @@ def get_config(scale: str) -> ConfigDict:
     study = study_config("ladder", scale)
     study.equal = "time"
     study.notes += (
-        "Each arm takes as many steps as fit in the first arm's time, at speeds measured beforehand.",
+        "Each arm takes as many steps as fit in the first arm's time, at speeds measured beforehand. "
+        "`table --timing` shows the time that each took.",
     )
     return study

@@ -1,14 +1,32 @@
 """Parsing and printing. Commands import what they need when they run, so that --help is quick."""
 
+import functools
 import os
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import typer
 
-from bert_jax.cli import models, retrieval, studies, training
-from bert_jax.errors import UserError
+from bert_jax.cli import models, results, retrieval, studies, training
+from bert_jax.errors import Interrupted, UserError
 from bert_jax.process import tune_process
 from bert_jax.progress import showing
+
+
+def _reporting_signals(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer would turn every KeyboardInterrupt into a silent exit with 130."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            command(**options)
+        except Interrupted as stop:
+            print(stop, file=sys.stderr)
+            sys.exit(128 + stop.signal)
+
+    return run
+
 
 app = typer.Typer(
     help="Encoder-only transformers in JAX: ablation studies, fine-tuning and inference.",
@@ -17,8 +35,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _name, _command in (studies.COMMANDS | training.COMMANDS | models.COMMANDS | retrieval.COMMANDS).items():
-    app.command(_name)(_command)
+for _group in (studies, results, training, models, retrieval):
+    for _name, _command in _group.COMMANDS.items():
+        app.command(_name)(_reporting_signals(_command))
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bert_jax.cli import options, results
+from bert_jax.cli import options
 from bert_jax.cli.results import print_table
 from bert_jax.errors import UserError
 from bert_jax.studies.layout import aligned
@@ -122,4 +122,4 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "list": list_studies,
     "status": status,
     "cancel": cancel,
-} | results.COMMANDS
+}

@@ -14,16 +14,16 @@ Config = TypeVar("Config")
 Overrides = Mapping[str, Any]
 
 # These change how a run is watched, saved or fitted into memory, and its result by rounding at most.
-# A user's function counts by its source, among the run's inputs.
-_NOT_IN_IDENTITY = (
+BOOKKEEPING = (
     "train.checkpoint_every",
     "train.log_every",
     "heldout.every",
     "train.accumulation",
     "train.shard",
     "train.remat",
-    "masking.function",
 )
+# A user's function counts by its source, among the run's inputs.
+_NOT_IN_IDENTITY = (*BOOKKEEPING, "masking.function")
 _DURATION = {"train.steps", "train.epochs"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 

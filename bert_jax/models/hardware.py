@@ -45,8 +45,11 @@ def shard_costs(spec: EncoderSpec, longest: int) -> Costs:
 
 def accelerator_costs(spec: EncoderSpec, longest: int, memory: int) -> Costs:
     """`memory` is one device's, in bytes."""
-    # The float32 values that one token keeps for the gradient, generously.
-    per_layer = 12 * spec.hidden_size + 4 * spec.mlp_size + 3 * spec.num_heads * min(2 * longest, 1024)
-    token_bytes = 4 * (spec.num_layers * per_layer + spec.vocab_size)
-    max_tokens = min(65_536, 1 << (max(1, memory // 2 // token_bytes).bit_length() - 1))
+    max_tokens = min(65_536, 1 << (max(1, memory // 2 // token_bytes(spec, longest)).bit_length() - 1))
     return Costs(max_tokens, overhead=4096, attention_length=2 * spec.hidden_size)
+
+
+def token_bytes(spec: EncoderSpec, longest: int) -> int:
+    """The float32 values that one token keeps for the gradient, generously."""
+    per_layer = 12 * spec.hidden_size + 4 * spec.mlp_size + 3 * spec.num_heads * min(2 * longest, 1024)
+    return 4 * (spec.num_layers * per_layer + spec.vocab_size)

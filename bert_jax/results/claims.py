@@ -25,7 +25,7 @@ class Evidence(NamedTuple):
 @dataclass(frozen=True)
 class Verdict:
     claim: dict[str, Any]
-    scale: str
+    reduced: bool  # the study was not the paper's in size or settings
     verdict: str
     evidence: list[Evidence]
     obstacle: str = ""  # why there is no evidence
@@ -59,7 +59,7 @@ def judge(source: Source, contrasts: dict[Key, Contrast]) -> list[Verdict]:
         absent = [claim[role] for role in ("arm", "against") if claim[role] not in source.arms]
         obstacle = f"{absent[0]} was not run" if absent else "" if evidence else "no score on its tasks"
         verdicts.append(
-            Verdict(claim, source.manifest["scale"], _overall(claim, evidence), evidence, obstacle)
+            Verdict(claim, source.manifest["reduced"], _overall(claim, evidence), evidence, obstacle)
         )
     return verdicts
 

@@ -99,7 +99,7 @@ def claim_statement(claim: dict[str, Any]) -> str:
 
 
 def claim_verdict(verdict: claims.Verdict) -> str:
-    words = verdict.verdict.capitalize() + " at this scale" * (verdict.scale == "small")
+    words = verdict.verdict.capitalize() + " at this scale" * verdict.reduced
     if verdict.obstacle:
         return f"{words}: {verdict.obstacle}."
     if verdict.verdict == claims.CANT_TELL:

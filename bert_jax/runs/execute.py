@@ -5,16 +5,12 @@ import os
 import sys
 from pathlib import Path
 
-from bert_jax.config.spec import EncoderSpec
-from bert_jax.data.corpus import Corpus
-from bert_jax.data.pretraining import PretrainingData
 from bert_jax.runs.exhaustion import explaining_exhaustion
 from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.runs.joining import joining_options
 from bert_jax.runs.plans import refuse_inside
 from bert_jax.runs.pretrain_plan import PretrainPlan
-from bert_jax.tokenization import Tokenizer
 from bert_jax.training import hosts
 
 
@@ -55,24 +51,3 @@ def _with_other_hosts() -> contextlib.AbstractContextManager[None]:
         if joined.client is not None and joined.num_processes > 1:
             return hosts.together(joined.client, joined.process_id, joined.num_processes)
     return contextlib.nullcontext()
-
-
-def rehearse_pretraining(plan: PretrainPlan) -> tuple[Corpus, PretrainingData]:
-    from bert_jax.runs import pretrain
-
-    join_hosts()
-    return pretrain.prepare(plan)
-
-
-def rehearse_finetuning(plan: FinetunePlan, spec: EncoderSpec, tokenizer: Tokenizer) -> None:
-    from bert_jax.runs import finetune
-
-    join_hosts()
-    finetune.prepare(plan, spec, tokenizer)
-
-
-def on_one_cpu() -> bool:
-    import jax
-
-    join_hosts()
-    return [device.platform for device in jax.devices()] == ["cpu"]

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from bert_jax.config.overrides import BOOKKEEPING
 from bert_jax.errors import UserError
 from bert_jax.runs.folder import RunFolder
 from bert_jax.storage import digest, read_versioned, write_json
@@ -41,6 +42,7 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
         "scale": study.scale,
         "question": study.question,
         "command": command,
+        "reduced": study.scale != "paper" or _departs(planner),
         "metrics": {name: list(task.metrics) for name, task in study.tasks.items()},
         "grids": {name: list(grid_points(grid)) for name in study.tasks if (grid := planner.grid(name))},
         "paper": study.paper,
@@ -64,6 +66,12 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
     return kept
 
 
+def _departs(planner: Planner) -> bool:
+    """Whether the command changed more than how the runs are saved or fitted into memory."""
+    keys = {key.removeprefix("finetune.") for key in planner.overrides}
+    return bool(keys - {"seed", "precision", *BOOKKEEPING})
+
+
 def read_manifest(path: Path) -> tuple[Manifest, Path]:
     """Of a study's folder or one of its manifests, or made up for a single run; and the runs' root."""
     if path.is_file() and "cells" in (manifest := read_versioned(path, FORMAT_VERSION)):
@@ -79,5 +87,5 @@ def read_manifest(path: Path) -> tuple[Manifest, Path]:
     )
     cell = {"arm": name, "seed": config["seed"], "pretrain": None if tasks else ".", "finetune": tasks}
     blank: Manifest = {"scale": None, "question": "", "paper": {}, "paper_source": "", "notes": []}
-    blank |= {"command": "", "grids": {}, "paper_tasks": [], "claims": []}
+    blank |= {"command": "", "reduced": True, "grids": {}, "paper_tasks": [], "claims": []}
     return blank | {"name": name, "metrics": {task: [] for task in tasks}, "cells": [cell]}, path

@@ -60,6 +60,7 @@ def start_workers(environments: list[Environment]) -> Iterator[Submit]:
     relay = threading.Thread(target=_relay, args=(log,), daemon=True)
     relay.start()
     pool = ProcessPoolExecutor(len(environments), context, _start_worker, (log, unused))
+    handlers = {number: signal.signal(number, _interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield lambda function, item: pool.submit(_until_interrupted, function, item)
     except BrokenProcessPool:
@@ -70,6 +71,8 @@ def start_workers(environments: list[Environment]) -> Iterator[Submit]:
         raise
     finally:
         pool.shutdown(cancel_futures=True)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
     log.put(None)
     relay.join()
 
@@ -80,7 +83,12 @@ def _run_here(function: Callable[[Any], None], item: Any) -> Future:
     return future
 
 
+def _interrupt(number: int, frame: Any) -> None:
+    raise Interrupted("The study has stopped. The same command carries on.", number)
+
+
 def _stop_workers() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler may send several
     workers = multiprocessing.active_children()
     try:
         for worker in workers:

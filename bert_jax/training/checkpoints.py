@@ -7,6 +7,7 @@ has each file's checksum. The checksums alone say what is damaged: no other fail
 import json
 import logging
 import shutil
+import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -61,7 +62,7 @@ class Checkpoints:
         try:
             with atomic(self.folder / str(step)) as draft:
                 draft.mkdir()
-                _checkpointer(0).save(draft / "state", _by_name(state))
+                _save_arrays(draft / "state", _by_name(state))
                 files = sorted(path for path in draft.rglob("*") if path.is_file())
                 checksums = {str(path.relative_to(draft)): checksum(path) for path in files}
                 record = {"format_version": FORMAT_VERSION, "progress": progress, "files": checksums}
@@ -108,6 +109,26 @@ def _by_name(state: State) -> dict[str, Any]:
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(state)
     }
+
+
+def _save_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    """Orbax raises a failed write's error. It would also log it, and print a traceback for each array."""
+    checkpointer, log, report = _checkpointer(0), logging.getLogger("absl"), sys.unraisablehook
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    def report_others(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    log.addFilter(is_news)
+    sys.unraisablehook = report_others
+    try:
+        checkpointer.save(path, arrays)
+    finally:
+        log.removeFilter(is_news)
+    sys.unraisablehook = report  # not after a failure, when other arrays are still on their way
 
 
 def _checkpointer(host: int) -> Any:
