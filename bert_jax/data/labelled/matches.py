@@ -105,12 +105,11 @@ def _scores(rows: Sequence[Row], column: str) -> list[float]:
 
 def _grouped(records: list[TextRecord]) -> list[TextRecord]:
     """A query's passages stay on one side of a split."""
-    counts = Counter(loosely(record.text) for record in records)
+    keys = [loosely(record.text) for record in records]
+    counts, spellings = Counter(keys), {key: record.text for key, record in zip(keys, records, strict=True)}
     return [
-        replace(record, group=key)
-        if record.group is None and counts[key := loosely(record.text)] > 1
-        else record
-        for record in records
+        replace(record, group=spellings[key]) if record.group is None and counts[key] > 1 else record
+        for key, record in zip(keys, records, strict=True)
     ]
 
 
