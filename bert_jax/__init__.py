@@ -12,11 +12,12 @@ if TYPE_CHECKING:
     from bert_jax.api import evaluate, finetune, pretrain
     from bert_jax.inference import Model, load
     from bert_jax.process import tune_process
+    from bert_jax.results.api import table
 
 __version__ = "0.1.0"
-__all__ = ["Model", "UserError", "evaluate", "finetune", "load", "pretrain", "tune_process"]
+__all__ = ["Model", "UserError", "evaluate", "finetune", "load", "pretrain", "table", "tune_process"]
 
-_MODULES = {"Model": "inference", "load": "inference", "tune_process": "process"}
+_MODULES = {"Model": "inference", "load": "inference", "table": "results.api", "tune_process": "process"}
 
 
 def __getattr__(name: str) -> Any:

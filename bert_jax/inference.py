@@ -139,6 +139,8 @@ class Model:
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
         """The best tokens for each [MASK] (or the model's own mask token), mask by mask."""
+        if self.bundle.task == "next-token":
+            raise UserError("This model predicts the next token, not a mask. Choose a masked one.")
         if not self.bundle.heads.mlm:
             raise UserError(
                 "This model has no masked-language-model head. Choose a pretrained model that has."

@@ -42,7 +42,7 @@ def reference_identity(reference: str) -> str:
     load_reference(reference)
     path, name = _parts(reference)
     statements = [part for whole in ast.parse(path.read_bytes()).body for part in _split_imports(whole)]
-    names, used = {name}, []
+    names, used = {name}, list[ast.stmt]()
     while (reached := [each for each in statements if _affected_names(each) & names]) != used:
         used = reached
         names |= {mention for statement in used for mention in _mentions(statement)}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bert_jax.config.spec import EncoderSpec
+from bert_jax.config.spec import EncoderSpec, FeatureLayers
 from bert_jax.errors import UserError
 
 PrecisionChoice = Literal["auto", "float32", "bfloat16"]
@@ -198,7 +198,7 @@ class ModelChanges:
 
 @dataclass(frozen=True)
 class FeaturesConfig:
-    layers: Literal["last", "concat4", "weighted"] = "last"
+    layers: FeatureLayers = "last"
     head: Literal["linear", "bilstm"] = "linear"
     lstm_size: int | None = None  # of both directions together; by default the encoder's width
 
@@ -227,4 +227,15 @@ def check_length(key: str, length: int | None, spec: EncoderSpec) -> None:
         raise UserError(
             f"{key}={length} is beyond the model's {spec.max_positions} positions. "
             f"The nearest valid length is {spec.max_positions}."
+        )
+
+
+def check_batch_size(config: TrainConfig, devices: int) -> None:
+    shares = devices * (config.accumulation or 1)
+    if config.batch_size % shares:
+        among = f"{devices} device{'s' * (devices > 1)}"
+        among += f" × {config.accumulation} micro-batches" if config.accumulation else ""
+        raise UserError(
+            f"train.batch_size={config.batch_size} can't be shared by {among}. "
+            f"The nearest valid size is {max(1, round(config.batch_size / shares)) * shares}."
         )

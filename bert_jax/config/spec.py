@@ -8,6 +8,7 @@ from bert_jax.errors import UserError
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
 Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 MOST_POSITIONS = 1 << 20
+FeatureLayers = Literal["embeddings", "second-last", "last", "concat4", "weighted4", "weighted"]
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class HeadSpec:
     num_outputs: int = 0  # of the classifier, or the size of the embedding
     # For frozen features: which layers the classifier reads, and whether through a two-layer BiLSTM.
     # With anything but "", there is no pooler or transform, and whole examples are mean-pooled.
-    features: Literal["", "last", "concat4", "weighted"] = ""
+    features: Literal["", FeatureLayers] = ""
     lstm_size: int = 0
     embedding: EmbeddingSpec | None = None
 

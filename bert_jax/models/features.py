@@ -8,7 +8,14 @@ from jax import Array
 from bert_jax.config.spec import HeadSpec
 from bert_jax.models.ops import Dense, Precision, normal, product
 
-_LAYERS = {"last": slice(-1, None), "concat4": slice(-4, None), "weighted": slice(1, None)}
+_LAYERS = {
+    "embeddings": slice(1),
+    "second-last": slice(-2, -1),
+    "last": slice(-1, None),
+    "concat4": slice(-4, None),
+    "weighted4": slice(-4, None),
+    "weighted": slice(1, None),
+}
 _Carried = tuple[Array, Array, Array]  # the cell, the output and the example ids
 
 
@@ -55,7 +62,7 @@ class FeatureReader(nn.Module):
     @nn.compact
     def __call__(self, layers: Array, example_ids: Array) -> Array:
         """[rows, length, layers, hidden] -> [rows, length, features]."""
-        if self.heads.features == "weighted":
+        if self.heads.features.startswith("weighted"):
             weights = nn.softmax(self.param("layer_logits", nn.initializers.zeros, (layers.shape[2],)))
             x = (layers * weights[:, None]).sum(2)
         else:

@@ -82,7 +82,9 @@ def _evaluate_mlm(model: Model, source: str, columns: Columns) -> dict[str, floa
     corpus = prepare_corpus(request)
     part = corpus.heldout if corpus.heldout.num_tokens else corpus.train
     length = model.settings.get("max_length", min(_MLM_LENGTH, model.max_length))
-    masked = heldout_examples(part, corpus.tokenizer, "doc-sentences", length, HeldoutConfig().max_tokens)
+    objective = "next-token" if model.bundle.task == "next-token" else "mlm"
+    sizes = length, HeldoutConfig().max_tokens
+    masked = heldout_examples(part, corpus.tokenizer, "doc-sentences", *sizes, objective)
     return {"examples": len(masked)} | pretraining.mlm_metrics(
-        model.module, model.params, masked, corpus.token_counts
+        model.module, model.params, masked, corpus.token_counts, objective
     )

@@ -30,7 +30,7 @@ from bert_jax.tasks.matching import are_judged
 from bert_jax.tokenization import Tokenizer
 from bert_jax.training.batches import Source
 from bert_jax.training.loop import Job, Progress, train
-from bert_jax.training.parallel import check_batch_size
+from bert_jax.training.parallel import check_devices
 from bert_jax.training.trainables import FrozenEncoder, UsedVocabulary
 
 logger = logging.getLogger(__name__)
@@ -43,9 +43,10 @@ def prepare(
 ) -> tuple[Task, dict[str, Records]]:
     """Reads the splits, and refuses all that can be refused before training."""
     config, named = plan.config, NamedTask.find(plan.task)
-    if named.kind.trains:
-        check_batch_size(config.train)
+    plan.require_unchanged()
     check_length("data.max_length", config.data.max_length, spec)
+    if spec.causal and config.model.pooling == "cls":
+        raise UserError("A causal model's first token sees no text. Set model.pooling=mean.")
     settings = task_settings(named.kind, config, spec, start)
     alone = not plan.sources.keys() >= {"dev", "test"}
     splits: dict[str, Records] = {
@@ -70,9 +71,8 @@ def prepare(
     return task, splits
 
 
-def metric_names(plan: FinetunePlan, spec: EncoderSpec, tokenizer: Tokenizer) -> list[str]:
-    """The metrics that the run's result will have. It refuses all that `prepare` does."""
-    task, splits = prepare(plan, spec, tokenizer)
+def metric_names(plan: FinetunePlan, task: Task, splits: dict[str, Records]) -> list[str]:
+    """The metrics that the run's result will have, from what `prepare` gave."""
     names = ["examples", *task.metric_names(splits.get("test") or splits["dev"])]
     if splits.keys() >= {"dev", "test"}:
         names.append(f"dev_{NamedTask.find(plan.task).headline(task, splits['dev'])}")
@@ -81,6 +81,8 @@ def metric_names(plan: FinetunePlan, spec: EncoderSpec, tokenizer: Tokenizer) ->
 
 def run(plan: FinetunePlan, folder: RunFolder, title: str) -> Result:
     named, config = NamedTask.find(plan.task), plan.config
+    if named.kind.trains:
+        check_devices(config.train)
     start = load_model(plan.model)
     task, splits = prepare(plan, start.spec, start.tokenizer, start)
     model, params = starting_point(start, task, config)

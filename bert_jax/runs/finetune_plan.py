@@ -1,7 +1,7 @@
 """The plan of a fine-tuning run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from bert_jax.config.overrides import Overrides, identity_settings, override
@@ -34,6 +34,15 @@ class FinetunePlan:
         task = None if "task" in self.inputs else self.task.lower()
         return digest(["finetune", RESULTS_VERSION, task, settings, self.inputs])
 
+    def require_unchanged(self) -> None:
+        """A study's runs start long after they were planned."""
+        now = {source: (split, _as_read(source, self.columns)) for split, source in self.sources.items()}
+        if "task" in self.inputs:
+            now[self.task] = "task", reference_identity(self.task)
+        for name, (key, identity) in now.items():
+            if identity != self.inputs[key]:
+                raise UserError(f"{name} has changed since the run was planned. Repeat the command.")
+
 
 def plan_finetuning(
     task: str,
@@ -59,13 +68,17 @@ def plan_finetuning(
     train = named.get("train", "")
     if task.lower().startswith("glue/") and (Path(train).is_dir() or train.startswith(HUB_PREFIX)):
         named.setdefault("dev", train.rpartition(":")[0] if train.count(":") > 1 else train)
-    inputs = {split: digest([source_identity(source), asdict(columns)]) for split, source in named.items()}
+    inputs = {split: _as_read(source, columns) for split, source in named.items()}
     inputs["model"] = model_identity or model_digest(locate(model))
     if kind == "rerank" and any(map(beir_folder, named.values())):
         inputs["miner"] = model_digest(locate(config.data.miner))
     if own is not None:
         inputs["task"] = reference_identity(task)
     return FinetunePlan(config, task, model, named, columns, inputs)
+
+
+def _as_read(source: str, columns: Columns) -> str:
+    return digest([source_identity(source), identity_settings(columns)])
 
 
 def source_identity(source: str) -> str:

@@ -21,14 +21,13 @@ from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.runs.pretrain_plan import PretrainPlan, starting_model
 from bert_jax.tasks import pretraining
 from bert_jax.training.loop import Job, Progress, train
-from bert_jax.training.parallel import check_batch_size
+from bert_jax.training.parallel import check_devices
 
 logger = logging.getLogger(__name__)
 
 
 def prepare(plan: PretrainPlan) -> tuple[Corpus, PretrainingData]:
     """Refuses all that can be refused before training. Of several corpora it returns the first."""
-    check_batch_size(plan.config.train)
     function = plan.config.masking.function
     if function and reference_identity(function) != plan.inputs["masking_function"]:
         raise UserError(f"{function} has changed since the run was planned. Repeat the command.")
@@ -41,6 +40,7 @@ def prepare(plan: PretrainPlan) -> tuple[Corpus, PretrainingData]:
 
 
 def run(plan: PretrainPlan, folder: RunFolder, title: str) -> Result:
+    check_devices(plan.config.train)
     corpus, data = prepare(plan)
     config, is_new = plan.config, plan.model in PRESETS
     if is_new:
@@ -100,7 +100,7 @@ def _train(
 
     job = Job(
         objective=pretraining.objective(model, config.objective),
-        source=data.examples,
+        source=data.draw,
         longest=config.data.max_length,
         steps=data.steps,
         seed=config.seed,
@@ -109,9 +109,7 @@ def _train(
         title=title,
         evaluate=evaluate,
         evaluate_at={*range(every, data.steps, every), data.steps},
-        short_phase=(data.short_steps, short)
-        if (short := config.data.short_length) and data.short_steps
-        else None,
+        short_phase=(data.short_steps, config.data.short_length or config.data.max_length),
     )
     params, progress = train(job, params)
     losses = {f"train_{name}": loss for name, loss in progress.final_losses.items()}

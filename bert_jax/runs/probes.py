@@ -11,7 +11,7 @@ from bert_jax.runs.pretrain_plan import PretrainPlan
 from bert_jax.tokenization import Tokenizer
 
 if TYPE_CHECKING:
-    from bert_jax.tasks.base import Records, Task
+    from bert_jax.tasks.base import Records
 
 
 def pretraining_data(plan: PretrainPlan) -> tuple[Corpus, PretrainingData]:
@@ -22,10 +22,12 @@ def pretraining_data(plan: PretrainPlan) -> tuple[Corpus, PretrainingData]:
 
 def finetuning_data(
     plan: FinetunePlan, spec: EncoderSpec, tokenizer: Tokenizer
-) -> "tuple[Task, dict[str, Records]]":
+) -> "tuple[dict[str, Records], list[str]]":
+    """The splits, and the names of the metrics."""
     from bert_jax.runs import finetune
 
-    return finetune.prepare(plan, spec, tokenizer)
+    task, splits = finetune.prepare(plan, spec, tokenizer)
+    return splits, finetune.metric_names(plan, task, splits)
 
 
 def checkpoint_parts(name: str) -> tuple[EncoderSpec, Tokenizer]:

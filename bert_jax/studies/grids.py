@@ -19,9 +19,9 @@ def grid_points(grid: Grid) -> dict[str, Settings]:
     endings = [key.rpartition(".")[2] for key in grid]
     names = endings if len(set(endings)) == len(endings) else list(grid)
     points = {}
-    for values in itertools.product(*grid.values()):
-        name = " ".join(f"{name}={_spelt(value)}" for name, value in zip(names, values, strict=True))
-        points[name] = dict(zip(grid, values, strict=True))
+    for point in itertools.product(*grid.values()):
+        name = " ".join(f"{name}={_spelt(value)}" for name, value in zip(names, point, strict=True))
+        points[name] = dict(zip(grid, point, strict=True))
     if len(points) < size:
         raise UserError(f"The grid over {', '.join(grid)} lists a value twice. List each once.")
     return points

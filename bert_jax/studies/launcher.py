@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from bert_jax.config.sections import check_batch_size
 from bert_jax.errors import UserError
 from bert_jax.runs import probes
 from bert_jax.runs.folder import RunFolder
@@ -33,6 +34,8 @@ class Launcher:
 
     def dry_run(self) -> str:
         study, cells = self.planner.study, self.planner.cells(self._step_seconds())
+        if _pending(cells):
+            self._check_batch_sizes(cells, 0 if self.cluster else len(self._environments(cells)))
         found = rehearse(study, cells, dry=True, absent=self.planner.absent)
         return forecast(study, cells, _pending(cells), found)
 
@@ -50,6 +53,7 @@ class Launcher:
                 environments = self._environments(cells)
             else:
                 queued_jobs(planner.out)  # fails now, not after the downloads, if there is no Slurm
+            self._check_batch_sizes(cells, len(environments))
             rehearse(study, cells, dry=False)
         manifest = write_manifest(planner, cells, self.command)
         if timing := pending(planner.timing_runs().values()):
@@ -87,6 +91,12 @@ class Launcher:
         pretraining = [run for run in runs if isinstance(run.plan, PretrainPlan) and not run.plan.untrained]
         sharded = any(run.plan.config.train.shard for run in runs)
         return worker_environments(probes.platforms(), self.workers, len(pretraining or runs), tiny, sharded)
+
+    def _check_batch_sizes(self, cells: list[Cell], workers: int) -> None:
+        here = max(1, len(probes.platforms()) // max(1, workers)) if self.cluster is None else 0
+        for run in _pending(cells):
+            devices = self.cluster.resources(run.plan).devices if self.cluster else here
+            check_batch_size(run.plan.config.train, devices)
 
     def _step_seconds(self) -> dict[str, float] | None:
         """As measured for a study at equal time, once they all are."""

@@ -1,7 +1,7 @@
 """Runs a study file, and checks what it declares."""
 
 import math
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -123,7 +123,7 @@ def _claim(claim: Any, arms: dict[str, Settings]) -> Claim:
     _known([claim.arm, claim.against], [*arms, CONTROL], "arm in study.claims")
     _known([claim.direction], get_args(Direction), "direction of a claim")
     _require_positive(claim.margin, "A claim's margin")
-    return Claim(**vars(claim) | {"metrics": several(claim.metrics)})
+    return replace(claim, metrics=several(claim.metrics))
 
 
 def _require_positive(value: Any, what: str) -> None:

@@ -61,7 +61,7 @@ def _local_task(task: Downstream, folder: Path, scale: str) -> Downstream:
     patterns = next((row[2:] for row in _OTHERS.values() if task.train == f"{row[1]}:train"), None)
     if task.train == _GLUE:
         name = name_key(task.task).removeprefix("glue")
-        for place in sorted(folder.glob("glue*/*")):
+        for place in sorted(folder.glob("glue/*")):
             if name_key(place.name) == name and any(place.glob("train.*")):
                 return replace(task, train=str(place))
         patterns = _MNLI_SUBSET if name == "mnli" and scale != "paper" else None

@@ -13,7 +13,7 @@ from bert_jax.data.hub_text import HubText
 from bert_jax.data.labelled.typed_tables import HUB_PREFIX
 from bert_jax.data.pretraining import PretrainingData
 from bert_jax.data.sources import find_files
-from bert_jax.errors import UserError
+from bert_jax.errors import UserError, unknown
 from bert_jax.hub.download import cached
 from bert_jax.runs import probes
 from bert_jax.runs.finetune_plan import FinetunePlan
@@ -63,10 +63,12 @@ def rehearse(study: Study, cells: list[Cell], dry: bool, absent: tuple[str, ...]
             assert isinstance(plan, FinetunePlan)
             case = name, replace(plan.config, seed=0), spec.max_positions
             if dry and (remote := [x for x in plan.sources.values() if x.startswith(HUB_PREFIX)]):
-                found.on_hub[f"{remote[0].removesuffix(':train')} for {name}"] = None
+                found.on_hub[f"{name} ({remote[0].removesuffix(':train')})"] = None
             elif case not in checked:
                 checked.add(case)
-                _, splits = probes.finetuning_data(plan, spec, tokenizer)
+                splits, metrics = probes.finetuning_data(plan, spec, tokenizer)
+                for metric in set(study.tasks[name].metrics) - set(metrics):
+                    raise unknown(f"metric of the task {name}", metric, metrics)
                 found.training_sets[name] = splits.get("train", ())
     if any(arm.keys() & {"masking.mode", "masking.copies"} for arm in study.arms.values()):
         for arm in study.arms.keys() & found.data.keys():
@@ -83,7 +85,7 @@ def _start(study: Study, cell: Cell, found: Findings, dry: bool) -> tuple[Encode
         return found.specs[cell.arm], tokenizer
     plan = cell.pretrain.plan
     assert isinstance(plan, PretrainPlan)
-    spec, paths, tokenizer = plan.config.model, plan.corpus.paths, None
+    spec, paths, tokenizer = plan.config.model, plan.corpus.paths, _stand_in()
     vocab_size = plan.config.tokenizer.vocab_size
     if dry and (remote := [path for path in paths if HubText.parse(path)]):
         found.on_hub |= dict.fromkeys(remote)
@@ -93,7 +95,7 @@ def _start(study: Study, cell: Cell, found: Findings, dry: bool) -> tuple[Encode
         corpus, found.data[cell.arm] = probes.pretraining_data(plan)
         tokenizer, vocab_size = corpus.tokenizer, corpus.tokenizer.vocab_size
     found.specs[cell.arm] = replace(spec, vocab_size=vocab_size) if plan.model in PRESETS else spec
-    return spec, tokenizer or _stand_in()
+    return spec, tokenizer
 
 
 @functools.cache

@@ -24,7 +24,7 @@ def borrow(name: str, runs: Iterable[Run]) -> None:
         (path.parent.name, path.name.rpartition("-")[2]): (other["name"], path)
         for other in others
         for path in run_folders(Path(other["folder"]))
-        if (path / "result.json").is_file() and (path / "model").is_dir()
+        if (path / "result.json").is_file() and ((path / "model").is_dir() or path.parent.name != "pretrain")
     }
     for run in runs:
         lender, path = finished.get((run.folder.parent.name, run.plan.identity), (None, None))

@@ -18,7 +18,6 @@ from bert_jax.errors import Interrupted, UserError
 from bert_jax.process import tune_process
 from bert_jax.progress import showing
 from bert_jax.runs.execute import execute
-from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.studies.executor import pending
 from bert_jax.studies.planning import Run
 from bert_jax.studies.slurm_file import Cluster, Resources
@@ -41,7 +40,7 @@ def submit(runs: list[Run], cluster: Cluster, out: Path) -> None:
         ids = {name: job.id for name, job in queued_jobs(out).items()}
         for run in pending(runs):  # after the queue was read: a job that has left it has its result by now
             if run.folder.name not in ids:
-                resources = cluster.finetune if isinstance(run.plan, FinetunePlan) else cluster.pretrain
+                resources = cluster.resources(run.plan)
                 ids[run.folder.name] = _submit(
                     run, resources, out, ids.get(run.after.name) if run.after else None
                 )

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bert_jax.errors import UserError, unknown
+from bert_jax.runs.finetune_plan import FinetunePlan
+from bert_jax.runs.pretrain_plan import PretrainPlan
 
 _TIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 _LEAST_MINUTES = 5
@@ -28,6 +30,10 @@ class Resources:
     options: dict[str, Any] = field(default_factory=dict)  # any others of sbatch
 
     @property
+    def devices(self) -> int:
+        return self.nodes * (self.gpus or self.processes)
+
+    @property
     def minutes(self) -> int:
         """0 if `time` is not one."""
         if not (match := _TIME.fullmatch(self.time)):
@@ -39,6 +45,10 @@ class Resources:
 class Cluster(NamedTuple):
     pretrain: Resources
     finetune: Resources
+
+    def resources(self, plan: PretrainPlan | FinetunePlan) -> Resources:
+        trains = isinstance(plan, PretrainPlan) and not plan.untrained
+        return self.pretrain if trains else self.finetune
 
 
 def read_slurm_file(path: Path) -> Cluster:
@@ -55,7 +65,7 @@ def read_slurm_file(path: Path) -> Cluster:
 
 
 def _changed(resources: Resources, given: dict[str, Any], path: Path) -> Resources:
-    names, values = [each.name for each in fields(Resources)], {}
+    names, values = [each.name for each in fields(Resources)], dict[str, Any]()
     for key, value in given.items():
         if (name := key.lower().replace("-", "_")) not in names:
             raise unknown(f"key in {path}:", key, names)
@@ -64,7 +74,7 @@ def _changed(resources: Resources, given: dict[str, Any], path: Path) -> Resourc
             str(value) if name == "time" else [value] if kind is list and isinstance(value, str) else value
         )
         least = name in ("nodes", "processes", "cpus")
-        if type(value) is not kind or (kind is int and value < least):
+        if type(value) is not kind or (isinstance(value, int) and value < least):
             wanted = f"a whole number of at least {least:d}" if kind is int else f"a {kind.__name__}"
             raise UserError(f"{path}: {key} must be {wanted}, not {value!r}.")
         values[name] = value

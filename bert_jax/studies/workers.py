@@ -79,7 +79,8 @@ def start_workers(environments: list[Environment]) -> Iterator[Submit]:
 
 def _run_here(function: Callable[[Any], None], item: Any) -> Future:
     future: Future = Future()
-    future.set_result(function(item))
+    function(item)
+    future.set_result(None)
     return future
 
 

@@ -44,12 +44,12 @@ class Job:
     evaluate: Callable[[int, Params], dict[str, float]] = lambda step, params: {}
     evaluate_at: Container[int] = ()
     checkpoint_at_end: bool = True
-    short_phase: tuple[int, int] | None = None  # the first so many steps have examples of at most this length
+    short_phase: tuple[int, int] = (0, 0)  # the first so many steps have examples of at most this length
 
     @property
     def longest_from(self) -> dict[int, int]:
         """The longest example of each phase, by the phase's first step."""
-        short_steps, short = self.short_phase or (0, 0)
+        short_steps, short = self.short_phase
         return {0: short} if short_steps >= self.steps else {0: short, short_steps: self.longest}
 
 

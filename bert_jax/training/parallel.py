@@ -9,7 +9,7 @@ from flax import jax_utils
 from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
-from bert_jax.config.sections import TrainConfig
+from bert_jax.config.sections import TrainConfig, check_batch_size
 from bert_jax.data.packing import Batch
 from bert_jax.errors import UserError
 from bert_jax.models.encoder import rematerialising
@@ -22,18 +22,10 @@ from bert_jax.training.step import State, StepInputs, train_step
 _AXIS = "devices"
 
 
-def check_batch_size(config: TrainConfig) -> None:
+def check_devices(config: TrainConfig) -> None:
     if config.parallel == "pmap" and jax.process_count() > 1:
         raise UserError("train.parallel=pmap runs on one host. Set train.parallel=jit.")
-    devices = jax.device_count()
-    shares = devices * (config.accumulation or 1)
-    if config.batch_size % shares:
-        among = f"{devices} device{'s' * (devices > 1)}"
-        among += f" × {config.accumulation} micro-batches" if config.accumulation else ""
-        raise UserError(
-            f"train.batch_size={config.batch_size} can't be shared by {among}. "
-            f"The nearest valid size is {max(1, round(config.batch_size / shares)) * shares}."
-        )
+    check_batch_size(config, jax.device_count())
 
 
 class JitStep:

@@ -25,7 +25,7 @@ def steps_logged(home):
 
 
 def test_a_two_process_job_is_requeued_midway(tmp_path):
-    home = write_toy_study(tmp_path / "my study", **{"train.steps": 1500, "train.checkpoint_every": 10**6})
+    home = write_toy_study(tmp_path / "my study", **{"train.steps": 500, "train.checkpoint_every": 10**6})
     (home / "cluster.toml").write_text(CLUSTER)
     launcher = start(home, *RUN, "--out", "out", "--slurm", "cluster.toml")
     wait_for(lambda: steps_logged(home) > 100, launcher)

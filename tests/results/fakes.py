@@ -107,12 +107,20 @@ def study(folder, sst2=None, pretrain=(), data="dev-data", tasks=None, **fields)
                 for name, score in zip(cell["finetune"][task], repeats, strict=True):
                     finetuning(folder / name, score, task, data)
             cells.append(cell)
-    write(folder / "study.json", manifest(cells, tasks) | fields)
+    write(
+        folder / "study.json", manifest(cells, tasks) | {"reduced": fields.get("scale") != "paper"} | fields
+    )
     return folder
 
 
 def manifest(cells, tasks):
-    texts = {"name": "test", "scale": "small", "question": "Why?", "command": "bert-jax run test"}
+    texts = {
+        "name": "test",
+        "scale": "small",
+        "question": "Why?",
+        "command": "bert-jax run test",
+        "reduced": True,
+    }
     paper = {"paper": {}, "paper_source": "A paper, Table 1", "paper_tasks": [], "claims": []}
     return texts | paper | {"notes": [], "grids": {}, "metrics": {task: [] for task in tasks}, "cells": cells}
 

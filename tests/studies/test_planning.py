@@ -4,11 +4,13 @@ import pytest
 
 from bert_jax.errors import UserError
 from bert_jax.runs.estimates import step_flops
+from bert_jax.studies.definition import Downstream
 from bert_jax.studies.loading import load_study
 from bert_jax.studies.manifest import read_manifest, write_manifest
 from bert_jax.studies.planning import Planner, refuse_varied, select
 from bert_jax.studies.rehearsal import rehearse
 from tests.corpora import write_stories
+from tests.toy_study import write_animals
 
 
 def cells(study, out, whole=None, seconds=None, **overrides):
@@ -114,3 +116,21 @@ def test_the_flops_of_bert_base_are_those_worked_out_by_hand(tmp_path):
     config = configs(replace(study, tasks={}), tmp_path, **settings)["segment-pair"]
     by_hand = 6 * 84_934_656 + 12 * 12 * 768 * 128 + 6 * 0.15 * 768 * (768 + 30_522)
     assert step_flops(config) / (256 * 128) == pytest.approx(by_hand)
+
+
+def test_a_misspelt_metric_is_refused_before_training(tmp_path):
+    task = Downstream("classify", str(write_animals(tmp_path / "a.csv")), metrics=("acuracy",))
+    corpus = (str(write_stories(tmp_path / "a.jsonl")),)
+    study = replace(load_study("nsp", "demo"), corpus=corpus, tasks={"animal": task})
+    with pytest.raises(UserError, match=r"task animal 'acuracy'\. Did you mean 'accuracy'"):
+        rehearse(study, cells(study, tmp_path), dry=True)
+
+
+def test_data_that_changes_after_planning_is_noticed(tmp_path):
+    labels = write_animals(tmp_path / "a.csv")
+    study = replace(load_study("nsp", "demo"), tasks={"animal": Downstream("classify", str(labels))})
+    plan = cells(study, tmp_path)[0].finetunes["animal"][0].plan
+    plan.require_unchanged()
+    labels.write_text(labels.read_text().replace("cat", "cow"))
+    with pytest.raises(UserError, match=r"a\.csv has changed"):
+        plan.require_unchanged()

@@ -4,12 +4,10 @@ import ast
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TextIO
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from bert_jax.errors import UserError
-
-MAX_LINE_CHARACTERS = 16_000_000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
@@ -40,14 +38,6 @@ class Row(NamedTuple):
         if not isinstance(value, list):
             raise UserError(f'{self.where}: {column!r} must be a list, such as ["a", "b"].')
         return value
-
-
-def bounded_lines(file: TextIO, name: object) -> Iterator[str]:
-    """The file's lines with their ends. An overlong one is refused before it fills the memory."""
-    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise UserError(f"{name}:{number} is longer than {MAX_LINE_CHARACTERS:,} characters. Split it.")
-        yield line
 
 
 def as_text(value: Any, where: str = "") -> str:

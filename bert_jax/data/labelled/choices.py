@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from bert_jax.data.labelled.cells import MAX_LINE_CHARACTERS, Row, as_text, whole_number
+from bert_jax.data.labelled.cells import Row, as_text, whole_number
 from bert_jax.data.labelled.json_rows import parse_row
 from bert_jax.data.labelled.names import CONTEXTS, LABELS, QUESTIONS, Header, name_key
 from bert_jax.data.labelled.records import ChoiceRecord, Columns
 from bert_jax.data.labelled.table import read_rows, refuse_mixed_splits, some
+from bert_jax.data.limits import MAX_LINE_CHARACTERS
 from bert_jax.errors import UserError
 
 _ARCHIVE = re.compile(r"(?P<file>.+?\.(tar|tgz|tar\.(gz|bz2|xz)))(/(?P<folder>.*))?")

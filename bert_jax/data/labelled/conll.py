@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bert_jax.data.labelled.cells import Row, bounded_lines
+from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.names import Header, name_key
 from bert_jax.data.labelled.records import Columns, TaggedRecord
+from bert_jax.data.limits import bounded_lines
 from bert_jax.data.sources import open_text
 from bert_jax.errors import UserError
 

@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from bert_jax.data.labelled.cells import MAX_LINE_CHARACTERS, Row, bounded_lines
+from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.grid import TITLE_LINES, Line, header_score, named_rows
 from bert_jax.data.labelled.names import header_names
 from bert_jax.data.labelled.records import Columns
+from bert_jax.data.limits import MAX_LINE_CHARACTERS, bounded_lines
 from bert_jax.data.sources import open_text
 from bert_jax.errors import UserError
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from bert_jax.data.labelled.cells import Row, bounded_lines
+from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.choices import ChoiceLayout, choice_rows
 from bert_jax.data.labelled.json_rows import parse_row
 from bert_jax.data.labelled.names import Header
@@ -15,6 +15,7 @@ from bert_jax.data.labelled.records import ChoiceRecord, Columns, QuestionRecord
 from bert_jax.data.labelled.table import READERS, file_rows, read_rows, source_files, starts_like_json
 from bert_jax.data.labelled.texts import text_columns
 from bert_jax.data.labelled.typed_tables import HUB_PREFIX
+from bert_jax.data.limits import bounded_lines
 from bert_jax.data.sources import open_text, plain_suffix
 from bert_jax.errors import UserError
 

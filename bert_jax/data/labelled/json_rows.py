@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from bert_jax.data.labelled.cells import Row, bounded_lines
+from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.names import WORDS, header_names, name_key
 from bert_jax.data.labelled.records import Columns
+from bert_jax.data.limits import MAX_DEPTH, bounded_lines, check_depth, too_deep
 from bert_jax.data.sources import open_text
 from bert_jax.errors import UserError
 
-MAX_DEPTH = 100
 MAX_VALUE_CHARACTERS = 500_000_000
 
 _WRAPPER_KEYS = {"id", "description", "labels"}  # column names that may also describe a whole data set
@@ -29,7 +29,7 @@ def parse_row(text: str, where: str) -> Row:
     except (ValueError, RecursionError) as error:
         raise _invalid(error, where) from None
     if text.count("[") + text.count("{") > MAX_DEPTH:
-        _check_depth(value, where)
+        check_depth(value, where)
     return _row(value, where)
 
 
@@ -98,7 +98,7 @@ class _Scanner:
                 raise _invalid(error, where) from None
             else:
                 self._advance(end)
-                _check_depth(value, where)
+                check_depth(value, where)
                 return value, where
 
     def _advance(self, position: int) -> None:
@@ -161,17 +161,7 @@ def _row(value: Any, where: str) -> Row:
     return Row(value, where)
 
 
-def _check_depth(value: Any, where: str) -> None:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
-        children = (item for held in level for item in (held.values() if isinstance(held, dict) else held))
-        level = [child for child in children if isinstance(child, dict | list)]
-        if not level:
-            return
-    raise _invalid(RecursionError(), where)
-
-
 def _invalid(error: Exception, where: str) -> UserError:
     if isinstance(error, RecursionError):
-        return UserError(f"{where} nests JSON more than {MAX_DEPTH} levels deep. Flatten it.")
+        return too_deep(where)
     return UserError(f"{where} is not valid JSON ({getattr(error, 'msg', error)}). Correct that line.")

@@ -14,6 +14,7 @@ from typing import IO, Any
 from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.grid import Line, named_rows
 from bert_jax.data.labelled.records import Columns
+from bert_jax.data.limits import bounded_text
 from bert_jax.data.sources import open_bytes, plain_suffix
 from bert_jax.errors import UserError
 
@@ -36,7 +37,7 @@ def parquet_rows(path: Path, columns: Columns) -> Iterator[Row]:
             saved = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
             batches = table.iter_batches(_BATCH_ROWS, use_threads=False)
             yield from _arrow_rows(batches, saved.get("info", {}).get("features", {}), path)
-        except (pyarrow.ArrowException, OSError) as error:
+        except (pyarrow.ArrowException, OSError, json.JSONDecodeError, RecursionError) as error:
             raise UserError(f"{path} is not a readable Parquet file ({error}). Save it again.") from None
 
 
@@ -67,7 +68,11 @@ def _arrow_rows(batches: Iterable[Any], features: dict[str, Any], source: object
     for number, cells in enumerate((cells for batch in batches for cells in batch.to_pylist()), 1):
         for column in classes.keys() & cells.keys():
             cells[column] = _class_names(cells[column], classes[column])
-        yield Row(cells, f"{source}:row {number}")
+        where = f"{source}:row {number}"
+        for cell in cells.values():
+            if isinstance(cell, str):
+                bounded_text(cell, where)
+        yield Row(cells, where)
 
 
 def _class_names(value: Any, names: list[str]) -> Any:

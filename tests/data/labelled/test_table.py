@@ -12,7 +12,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from bert_jax.data.labelled import Columns, cells, json_rows, read_texts
+from bert_jax.data import limits
+from bert_jax.data.labelled import Columns, json_rows, read_texts
 from bert_jax.errors import UserError
 
 ROWS = [
@@ -169,7 +170,7 @@ def test_broken_files_are_refused_with_their_line(save, name, content, message):
 
 
 def test_limits(save, monkeypatch):
-    monkeypatch.setattr(cells, "MAX_LINE_CHARACTERS", 50)
+    monkeypatch.setattr(limits, "MAX_LINE_CHARACTERS", 50)
     monkeypatch.setattr(json_rows, "MAX_VALUE_CHARACTERS", 50)
     with pytest.raises(UserError, match=":2 is longer than 50"):
         read(save("a.csv", f"text,label\n{'x' * 99},a\n"))
