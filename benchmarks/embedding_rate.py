@@ -1,4 +1,4 @@
-"""One side's rate on the distinct sentences of an STS Benchmark file, after a call that warms it up. Prints JSON."""
+"""One side's rate on an STS Benchmark file's distinct sentences, once warm. Prints JSON."""
 
 import json
 import sys

@@ -12,6 +12,10 @@ class DivergedError(UserError):
     """Training met a loss or gradient that is not finite."""
 
 
+class NetworkError(UserError):
+    """A download failed, and may well work the next time."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run. Like Ctrl-C, it passes through `except Exception`."""
 

@@ -22,16 +22,22 @@ def get_config(scale: str) -> ConfigDict:
     study = bert_ablation(scale, "mnli", "mrpc", "sst2")
     for shape in TABLE_6:
         layers, width, heads = (size // by for size, by in zip(shape, DIVISORS[scale], strict=True))
-        heads = heads if scale == "paper" else min(heads, 4)
+        if scale != "paper":
+            layers, heads = layers + 1, min(heads, 4)
         sizes = {"num_layers": layers, "hidden_size": width, "num_heads": heads}
         sizes["mlp_size"] = width * (4 if scale == "paper" else 2)  # the smaller scales' MLP is gated
         study.arms[NAME(layers, width, heads)] = {"model": sizes}
+    if scale != "paper":
+        study.pretrain.model.windows = (2, *[0] * 8)
+        study.notes += (
+            "Each size has a third of the paper's layers, after a first one with a narrow window.",
+        )
     study.notes += ("All sizes share one learning rate. The control has the smallest size.",)
     study.paper_source = "Devlin et al. 2019, Table 6: dev sets"
     study.paper = {NAME(*shape): dict(zip(METRICS, row, strict=True)) for shape, row in TABLE_6.items()}
     smallest, _, _, base, _, largest = study.arms
     study.claims = [
-        Claim("Four times the layers are better", base, "better", smallest, 0.06),
+        Claim("More layers are better", base, "better", smallest, 0.06),
         Claim("The largest model is better still", largest, "better", base, 0.014),
     ]
     return study

@@ -51,6 +51,7 @@ def search(
     corpus: Annotated[str, Option(help="Plain lines, a table, JSON lines or a BEIR folder.")],
     query: Annotated[list[str] | None, Option(help="What to look for. Repeatable.")] = None,
     queries: Annotated[str | None, Option(help="A file of queries; - reads standard input.")] = None,
+    query_text: Annotated[str | None, Option(metavar="COL", help="The column of the queries.")] = None,
     top_k: Annotated[int, Option(min=1, help="How many passages to show.")] = 10,
     rerank: options.Rerank = None,
     rerank_depth: options.RerankDepth = RERANK_DEPTH,
@@ -71,8 +72,11 @@ def search(
         raise UserError("Give either --query TEXT or --queries FILE.")
     if corpus == "-":
         raise UserError("The corpus can't be standard input. Save it to a file and name that.")
-    given = Passages(query or str(queries), Columns(encoding=encoding))
-    asked = list(given if queries == "-" else given.checked())
+    given = Passages(query or str(queries), Columns(query_text, encoding=encoding), are_queries=True)
+    try:
+        asked = list(given if queries == "-" else given.checked())
+    except UserError as error:  # --text is the corpus's
+        raise UserError(str(error).replace("--text", "--query-text")) from None
     prompts = {"query_prompt": query_prompt, "document_prompt": document_prompt}
     embedder = open_model(model, precision, max_length=max_length, **prompts).embedder
     reranker = None if rerank is None else open_model(rerank, precision).reranker

@@ -63,14 +63,16 @@ def run(
     if (workers and slurm) or not (wait or slurm):
         raise UserError("--workers is for this machine and --no-wait is for --slurm. Drop one.")
     whole, overrides = load_study(name, scale), options.overrides(assignments, precision)
-    planning.refuse_varied(whole, overrides | ({"corpus": corpus} if corpus else {}))
+    overrides |= {"corpus": (*corpus, *(more or ()))} if corpus else {}
+    planning.refuse_varied(whole, overrides)
+    if (seeds or 1) > 1 and all("checkpoint" in arm for arm in whole.arms.values()):
+        raise UserError("This study pretrains nothing, so it has no --seeds. Use --finetune-seeds.")
     if data_dir is not None:
         whole = with_local_data(whole, data_dir)
     whole = replace(
         whole,
         seeds=seeds or whole.seeds,
         finetune_seeds=finetune_seeds or whole.finetune_seeds,
-        corpus=(*corpus, *(more or ())) if corpus else whole.corpus,
     )
     study = planning.select(whole, _names(arms), _names(tasks))
     out = out or Path("runs", f"{study.name}-{scale}")

@@ -26,7 +26,7 @@ def reference_to(own: Any) -> str:
     name = getattr(own, "__qualname__", "")
     if not name.isidentifier():
         raise UserError(f"{own!r} must be a function or class that is defined at the top level of its file.")
-    return f"{Path(inspect.getfile(own)).resolve()}:{name}"
+    return f"{Path(inspect.getfile(inspect.unwrap(own))).resolve()}:{name}"
 
 
 def load_reference(reference: str) -> Any:
@@ -43,9 +43,10 @@ def reference_identity(reference: str) -> str:
     path, name = _parts(reference)
     statements = [part for whole in ast.parse(path.read_bytes()).body for part in _split_imports(whole)]
     names, used = {name}, list[ast.stmt]()
-    while (reached := [each for each in statements if _affected_names(each) & names]) != used:
+    while (reached := [each for each in statements if _may_affect(each, names)]) != used:
         used = reached
         names |= {mention for statement in used for mention in _mentions(statement)}
+    _refuse_later_changes(path, name, used, [each for each in statements if each not in used])
     return digest([name, *map(ast.unparse, used)])
 
 
@@ -88,13 +89,28 @@ def _split_imports(statement: ast.stmt) -> list[ast.stmt]:
     return [statement]
 
 
-def _affected_names(statement: ast.stmt) -> set[str]:
-    """The names whose values a top-level statement may set or change."""
+def _may_affect(statement: ast.stmt, names: set[str]) -> bool:
+    """Whether a top-level statement may set or change any of these."""
     if isinstance(statement, _DEFINITIONS):
-        return {statement.name}
+        return statement.name in names
     if isinstance(statement, ast.Assign):
-        return {name for target in statement.targets for name in _mentions(target)}
-    return _mentions(statement)
+        return any(_mentions(target) & names for target in statement.targets)
+    # What is called for its effects could change anything.
+    return bool(_mentions(statement) & names) or any(isinstance(x, ast.Call) for x in ast.walk(statement))
+
+
+def _refuse_later_changes(path: Path, name: str, used: list[ast.stmt], others: list[ast.stmt]) -> None:
+    """Each process runs the file afresh, so what a function such as get_config changes would be lost."""
+    values = {x for each in used if isinstance(each, ast.Assign) for t in each.targets for x in _mentions(t)}
+    for node in (node for statement in others for node in ast.walk(statement)):
+        changed = set(node.names) if isinstance(node, ast.Global) else set()
+        if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            changed = _mentions(node.value)
+        if lost := sorted(changed & values):
+            raise UserError(
+                f"{path}:{getattr(node, 'lineno', 1)}: {name} would never see this change to {lost[0]}. "
+                "Set it at the top level of the file."
+            )
 
 
 def _mentions(tree: ast.AST) -> set[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from bert_jax.errors import UserError
+from bert_jax.errors import NetworkError, UserError
 from bert_jax.storage import remove_drafts
 
 logger = logging.getLogger(__name__)
@@ -45,8 +45,9 @@ def workspace(place: Path, key: str) -> Iterator[Path]:
         (home / key).mkdir(exist_ok=True)
         try:
             yield home / key
-        except UserError:
-            _remove(home)
+        except UserError as error:
+            if not isinstance(error, NetworkError):
+                _remove(home)
             raise
         _remove(home)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bert_jax.errors import UserError
+from bert_jax.errors import NetworkError, UserError
 
 SHORT_NAMES = {
     "wikitext-103": "Salesforce/wikitext/wikitext-103-raw-v1",
@@ -62,6 +62,6 @@ class HubText:
                 yield from (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))
         except Exception as error:  # datasets, its HTTP client and pyarrow share no narrower class
             reason = str(error).strip()[:300]
-            raise UserError(
+            raise NetworkError(
                 f"Can't read {self} ({reason}). Check the name and the network, or name downloaded files."
             ) from error

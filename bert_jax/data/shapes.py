@@ -17,6 +17,7 @@ class Costs:
     max_tokens: int  # in a shard
     overhead: int  # of starting one more shard
     attention_length: int  # the row length at which attention costs as much as all the rest
+    inference_tokens: int | None = None  # in a shard without gradients, if not `max_tokens`
 
     def shard(self, rows: int, length: int) -> float:
         return self.overhead + rows * length * (1 + length / self.attention_length)
@@ -71,7 +72,8 @@ def inference_shape(examples: Examples, costs: Costs) -> tuple[Shape, Rows]:
     options = []
     for length in {shortest, row_length(2 * shortest)} if total > costs.max_tokens else {shortest}:
         filled = fill_rows(examples, length)
-        rows = min(max(1, costs.max_tokens // length), 1 << (len(filled) - 1).bit_length())
+        most = costs.inference_tokens or costs.max_tokens
+        rows = min(max(1, most // length), 1 << (len(filled) - 1).bit_length())
         options.append((math.ceil(len(filled) / rows) * costs.shard(rows, length), length, rows, filled))
     _, length, rows, filled = min(options, key=lambda option: option[:3])
 

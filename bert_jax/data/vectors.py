@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from bert_jax.data.labelled.passages import Passage, Passages
 from bert_jax.errors import UserError
-from bert_jax.storage import atomic, cache_dir, digest, read_versioned, write_json
+from bert_jax.storage import atomic, cache_dir, digest, read_versioned, remove_drafts, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +90,7 @@ def cached_index(corpus: Passages, embed: Embed, size: int, embedder: Sequence[A
     folder = cache_dir("vectors") / digest([FORMAT_VERSION, identity, *embedder])
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
+            remove_drafts(folder.parent, folder.name)
             with atomic(folder) as draft:
                 count = _store_passages(corpus, draft)
                 if corpus.identity() != identity:

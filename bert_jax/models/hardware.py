@@ -39,7 +39,9 @@ def shard_costs(spec: EncoderSpec, longest: int) -> Costs:
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         # Larger shards fall out of the processor's caches, and gain nothing.
-        return Costs(max_tokens=2048, overhead=96, attention_length=2 * spec.hidden_size)
+        return Costs(
+            max_tokens=2048, overhead=96, attention_length=2 * spec.hidden_size, inference_tokens=512
+        )
     return accelerator_costs(spec, longest, (device.memory_stats() or {}).get("bytes_limit", 8 << 30))
 
 

@@ -88,20 +88,21 @@ def read_sources(paths: Sequence[Path]) -> tuple[list[Source], dict[str, Arm]]:
     named: dict[str, Arm] = {}
     for path, manifest, root in found:
         label = root.resolve().name if folders[root.resolve().name] == 1 else str(path)
-        earlier = [(_identities(arm), arm) for arm in named.values()]
+        earlier = list(named.values())
         arms = _read_arms(manifest, root)
         for name, arm in arms.items():
             if len(found) > 1:
                 arm.name = f"{label}/{name}" if manifest["scale"] else label
-            own = _identities(arm) if earlier else None
-            arms[name] = next((other for theirs, other in earlier if own and own <= theirs), arm)
+            arms[name] = next((other for other in earlier if _is_part(arm, other)), arm)
             named[arm.name] = arms[name]
         sources.append(Source(manifest, arms))
     return sources, named
 
 
-def _identities(arm: Arm) -> set[str]:
-    return {run.result["identity"] for run in arm.runs if run.result}
+def _is_part(arm: Arm, other: Arm) -> bool:
+    """Never if any of its runs gave no score, as that has to be shown."""
+    own, theirs = ({run.result["identity"] for run in x.runs if run.result} for x in (arm, other))
+    return not arm.lost and bool(own) and own <= theirs
 
 
 def _read_arms(manifest: Manifest, root: Path) -> dict[str, Arm]:

@@ -72,9 +72,12 @@ def _keys(claim: dict[str, Any], source: Source) -> list[Key]:
     if claim["arm"] not in source.arms or claim["against"] not in source.arms:
         return []
     found = dict.fromkeys(metric for arm in source.arms.values() for metric in arm.scores)
-    metrics = [metric for metric in claim["metrics"] if metric in found]
+    # What was planned but has no score still counts, as "can't tell".
+    planned = source.manifest["metrics"]
+    metrics = [x for x in claim["metrics"] if x in found or x.rpartition("/")[0] in planned]
     if not claim["metrics"]:
         metrics = [metric for metric in found if metric not in DIAGNOSTICS]
+        metrics += [task for task in planned if not any(x.startswith(f"{task}/") for x in metrics)]
     return [(source.arms[claim["arm"]].name, source.arms[claim["against"]].name, x) for x in metrics]
 
 

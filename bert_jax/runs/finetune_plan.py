@@ -8,7 +8,7 @@ from bert_jax.config.overrides import Overrides, identity_settings, override
 from bert_jax.config.references import is_reference, load_reference, reference_identity
 from bert_jax.config.sections import FinetuneConfig
 from bert_jax.data.labelled import Columns
-from bert_jax.data.labelled.beir import beir_folder
+from bert_jax.data.labelled.beir import beir_files, beir_folder
 from bert_jax.data.labelled.choices import archive_part
 from bert_jax.data.labelled.typed_tables import HUB_PREFIX
 from bert_jax.data.sources import find_files
@@ -26,6 +26,7 @@ class FinetunePlan:
     sources: dict[str, str]  # "train", and perhaps "dev" and "test"; only "test" if nothing is trained
     columns: Columns
     inputs: dict[str, str]  # the identities of the models, of each source as it is read, and of a user's task
+    from_run: bool = False  # the model's identity is that of the run that makes it, not its content
 
     @property
     def identity(self) -> str:
@@ -39,6 +40,8 @@ class FinetunePlan:
         now = {source: (split, _as_read(source, self.columns)) for split, source in self.sources.items()}
         if "task" in self.inputs:
             now[self.task] = "task", reference_identity(self.task)
+        if not self.from_run:
+            now[self.model] = "model", model_digest(locate(self.model))
         for name, (key, identity) in now.items():
             if identity != self.inputs[key]:
                 raise UserError(f"{name} has changed since the run was planned. Repeat the command.")
@@ -74,7 +77,7 @@ def plan_finetuning(
         inputs["miner"] = model_digest(locate(config.data.miner))
     if own is not None:
         inputs["task"] = reference_identity(task)
-    return FinetunePlan(config, task, model, named, columns, inputs)
+    return FinetunePlan(config, task, model, named, columns, inputs, model_identity is not None)
 
 
 def _as_read(source: str, columns: Columns) -> str:
@@ -88,6 +91,6 @@ def source_identity(source: str) -> str:
         return digest([file_digest(archive[0]), archive[1]])
     if folder := beir_folder(source):
         # The names say which judgements are whose split.
-        files = [(str(path.relative_to(folder)), file_digest(path)) for path in find_files([str(folder)])]
+        files = [(str(path.relative_to(folder)), file_digest(path)) for path in beir_files(folder)]
         return digest([files, None if Path(source).expanduser().is_dir() else Path(source).name])
     return digest([file_digest(path) for path in find_files([source])])

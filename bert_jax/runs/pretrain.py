@@ -70,6 +70,8 @@ def run(plan: PretrainPlan, folder: RunFolder, title: str) -> Result:
         bundle = Bundle(
             config.model, heads, params, corpus.tokenizer, task="mlm" if plan.untrained else config.objective
         )
+        if is_new and not plan.untrained:  # it has learnt nothing about later positions
+            bundle = replace(bundle, settings={"max_length": config.data.max_length})
         save_model(bundle, folder)
         return folder.finish(
             {

@@ -5,6 +5,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from bert_jax.config.sections import check_batch_size
 from bert_jax.errors import UserError
 from bert_jax.runs import probes
@@ -55,16 +57,30 @@ class Launcher:
                 queued_jobs(planner.out)  # fails now, not after the downloads, if there is no Slurm
             self._check_batch_sizes(cells, len(environments))
             rehearse(study, cells, dry=False)
-        manifest = write_manifest(planner, cells, self.command)
-        if timing := pending(planner.timing_runs().values()):
+        elif study.equal != "time" or self._step_seconds():
+            return write_manifest(planner, cells, self.command)
+        manifest, timing, runs = self._settle_folders()
+        if timing:
             self._run(timing, environments, wait=True)
-            cells = planner.cells(self._step_seconds())
-            manifest = write_manifest(planner, cells, self.command)
-        if runs := _pending(cells):
-            sharing.register(study.name, planner.out)
-            sharing.borrow(study.name, runs)
-            self._run(pending(runs), environments, wait)
+            manifest, _, runs = self._settle_folders()
+        if runs:
+            self._run(runs, environments, wait)
         return manifest
+
+    def _settle_folders(self) -> tuple[Path, list[Run], list[Run]]:
+        """The manifest, and the timing runs or else the others that are left to do.
+
+        A new run's folder is named after an arm. Once it exists, other launchers use it whatever their arms.
+        """
+        planner, name = self.planner, self.planner.study.name
+        with FileLock(planner.out / ".lock"):
+            cells, timing = planner.cells(self._step_seconds()), pending(planner.timing_runs().values())
+            manifest, runs = write_manifest(planner, cells, self.command), [] if timing else _pending(cells)
+            for run in timing + runs:
+                run.folder.mkdir(parents=True, exist_ok=True)
+            sharing.register(name, planner.out)
+            sharing.borrow(name, runs)
+        return manifest, timing, pending(runs)
 
     def _run(self, runs: list[Run], environments: list[Environment], wait: bool) -> None:
         if self.cluster is None:

@@ -1,6 +1,7 @@
 """Runs a study file, and checks what it declares."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import MISSING, fields, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -69,7 +70,7 @@ def load_study(name: str, scale: str) -> Study:
         "arms": arms,
         "tasks": {str(key): _task(path, key, task) for key, task in values["tasks"].items()},
         "paper": {arm: dict(figures.items()) for arm, figures in values["paper"].items()},
-        "claims": tuple(_claim(claim, arms) for claim in values["claims"]),
+        "claims": tuple(_claim(claim, arms) for claim in _listed(values["claims"])),
         "notes": several(values["notes"]),
     }
     return Study(name=name if name in bundled_studies() else path.stem, scale=scale, **values | converted)
@@ -108,10 +109,15 @@ def _task(path: Path, name: str, task: Any) -> Downstream:
     _known(task.get("columns", ()), [each.name for each in fields(Columns)], "column option")
     if "task" not in task or not (task.get("train") or task.get("test")):
         raise UserError(f'{path}: the task {name} needs "task", and "train" or "test".')
+    for key in ("train", "dev", "test", "settings", "grid"):
+        is_dict, value = key in ("settings", "grid"), task.get(key)
+        if value and not (hasattr(value, "items") if is_dict else isinstance(value, str | Path)):
+            wanted = "a dict by setting" if is_dict else "one file, folder or glob"
+            raise UserError(f'{path}: "{key}" of the task {name} must be {wanted}, not {value!r}.')
     converted: dict[str, Any] = {
         split: str(task[split]) for split in ("train", "dev", "test") if task.get(split)
     }
-    converted |= {key: flatten(task.get(key, {})) for key in ("settings", "grid")}
+    converted |= {key: flatten(task.get(key) or {}) for key in ("settings", "grid")}
     converted |= {"task": reference_to(task["task"]), "metrics": several(task.get("metrics", ()))}
     return Downstream(**dict(task) | converted)
 
@@ -138,4 +144,10 @@ def _known(given: Any, choices: Any, what: str) -> None:
 
 
 def several(value: Any) -> tuple[str, ...]:
-    return (str(value),) if isinstance(value, str | Path) else tuple(map(str, value))
+    return tuple(map(str, _listed(value)))
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

@@ -86,9 +86,11 @@ class Planner:
         """
         arms = dict(self.study.arms)
         plans = {arm: self._within_budget(arm, step_seconds) for arm in arms if "checkpoint" not in arms[arm]}
+        self._refuse_idle_overrides(pretrains=bool(plans))
         if self.study.control and self.study.tasks and plans:
-            first = next(iter(plans))
-            arms[CONTROL], plans[CONTROL] = arms[first], replace(plans[first], untrained=True)
+            first = next(arm for arm, settings in self.whole.arms.items() if "checkpoint" not in settings)
+            arms[CONTROL] = self.whole.arms[first]
+            plans[CONTROL] = replace(self._within_budget(first, step_seconds), untrained=True)
 
         cells, folders = [], _Folders(self.out)
         for offset in range(self.study.seeds):
@@ -114,6 +116,15 @@ class Planner:
             plan = _changed(plan, {"seed": 0, "train.steps": steps, "heldout.max_tokens": 512})
             runs[arm] = Run(f"{arm}, timing", plan, folders.find("timing", arm, plan.identity))
         return runs
+
+    def _refuse_idle_overrides(self, pretrains: bool) -> None:
+        if not pretrains and (idle := sorted(_stage(self.overrides, False).keys() - {"precision"})):
+            raise UserError(
+                f"These arms pretrain nothing, so {idle[0]} would change nothing. "
+                "Fine-tuning settings start with `finetune.`."
+            )
+        if not self.study.tasks and (idle := sorted(_stage(self.overrides, True))):
+            raise UserError(f"The study has no downstream task, so finetune.{idle[0]} would change nothing.")
 
     def _pretraining(self, arm: str) -> PretrainPlan:
         study = self.study
@@ -159,13 +170,16 @@ class Planner:
             seed, precision = start.plan.config.seed, start.plan.config.precision
         found: dict[str, list[Run]] = {}
         for name, task in self.study.tasks.items():
+            if both := sorted(self.grid(name).keys() & _stage(settings, True).keys()):
+                raise UserError(
+                    f"The arm {arm} and the grid of the task {name} both set {both[0]}. Keep one."
+                )
             for label, point in grid_points(self.grid(name)).items():
                 layers = [{"precision": precision}, self.study.finetune, task.settings, point]
                 layers += [_stage(settings, True), _stage(self.overrides, True)]
                 plan = plan_finetuning(
                     task.task, model, task.sources, layers, Columns(**task.columns), identity
                 )
-                identity = plan.inputs["model"]
                 for repeat in range(self.study.finetune_seeds if task.train else 1):
                     config = replace(plan.config, seed=plan.config.seed + seed * _SEED_STRIDE + repeat)
                     seeded = replace(plan, config=config)

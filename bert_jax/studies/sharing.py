@@ -1,11 +1,11 @@
 """Lets a study take a finished run from another of the user's studies, rather than repeat it."""
 
+import errno
 import logging
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from bert_jax.runs.folder import RunFolder
 from bert_jax.storage import atomic, cache_dir, digest, read_json, write_json
 from bert_jax.studies.planning import Run, run_folders
 
@@ -28,11 +28,11 @@ def borrow(name: str, runs: Iterable[Run]) -> None:
     }
     for run in runs:
         lender, path = finished.get((run.folder.parent.name, run.plan.identity), (None, None))
-        if (
-            path
-            and not run.folder.exists()
-            and (RunFolder(path).result() or {})["identity"] == run.plan.identity
-        ):
-            with atomic(run.folder) as draft:
-                shutil.copytree(path, draft, ignore=shutil.ignore_patterns("checkpoints", ".*"))
+        if path and not any(run.folder.iterdir()):
+            try:
+                with atomic(run.folder) as draft:
+                    shutil.copytree(path, draft, ignore=shutil.ignore_patterns("checkpoints", ".*"))
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY:  # then another launcher has just begun the run
+                    raise
             logger.info(f"Runs that the study {lender} has finished are copied from {path.parents[1]}.")

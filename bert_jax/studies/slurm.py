@@ -21,7 +21,7 @@ from bert_jax.runs.execute import execute
 from bert_jax.studies.executor import pending
 from bert_jax.studies.planning import Run
 from bert_jax.studies.slurm_file import Cluster, Resources
-from bert_jax.studies.slurm_queue import JOBS, job_name, queued_jobs
+from bert_jax.studies.slurm_queue import JOBS, Job, job_name, queued_jobs
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def submit(runs: list[Run], cluster: Cluster, out: Path) -> None:
         raise UserError(f"Slurm would misread the % in {out.resolve()}. Choose another --out.")
     submitted = 0
     with FileLock(out / JOBS / ".lock"):
-        ids = {name: job.id for name, job in queued_jobs(out).items()}
+        ids = {name: job.id for name, job in _settled_jobs(out).items()}
         for run in pending(runs):  # after the queue was read: a job that has left it has its result by now
             if run.folder.name not in ids:
                 resources = cluster.resources(run.plan)
@@ -63,6 +63,17 @@ def wait(runs: list[Run], out: Path) -> None:
         logger.info(f"{total - len(runs)} of {total} runs have ended.")
         if not any(run.folder.name in queued for run in runs):
             return
+
+
+def _settled_jobs(out: Path) -> dict[str, Job]:
+    """A job that is completing may have been cancelled or requeued. Only time tells which."""
+    for _ in range(_LONGEST_GRACE_SECONDS // 5):
+        jobs = queued_jobs(out)
+        if not (ending := [job.id for job in jobs.values() if job.state == "completing"]):
+            return jobs
+        logger.info(f"Waiting for job {ending[0]} to complete.")
+        time.sleep(5)
+    raise UserError(f"Job {ending[0]} is stuck in the state COMPLETING. Ask the cluster's administrator.")
 
 
 def _submit(run: Run, resources: Resources, out: Path, after: str | None) -> str:

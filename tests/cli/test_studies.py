@@ -45,6 +45,7 @@ def test_another_study_takes_the_runs_that_it_shares(home, finished):
     assert weights(home / "runs/sequel-demo") == weights(home / "runs/rates-demo") != {}
 
 
+@pytest.mark.system
 def test_a_killed_study_ends_with_the_same_bits(home, finished):
     arguments = ["run", "rates.py", "--out", "killed", "--arms", "fast", "--seeds", "1"]
     own_cache = {"BERT_JAX_CACHE": home / "cache"}  # which knows no other study to copy from

@@ -13,6 +13,11 @@ ARMS = ["x"]
 def helper(x):
     return floor(x) + TABLE["a"]
 
+def fill():
+    TABLE["b"] = 5
+
+fill()
+
 def other():
     return 1
 
@@ -33,6 +38,7 @@ def get_config(scale):
         ('TABLE["a"] = 1', 'TABLE["a"] = 2', True),
         ("import floor", "import ceil as floor", True),
         ("import floor", "import ceil, floor", False),
+        ("= 5", "= 6", True),
         ("return 1", "return 2", False),
         ('["x"]', '["x", LIMIT]', False),
         ("return own, ARMS", "return own, other", False),
@@ -44,6 +50,13 @@ def test_the_identity_follows_only_what_the_function_uses(tmp_path, old, new, ma
     (tmp_path / "b.py").write_text(SOURCE.replace(old, new))
     before, after = (reference_identity(f"{tmp_path}/{name}.py:own") for name in "ab")
     assert (before != after) == matters
+
+
+@pytest.mark.parametrize("change", ["global LIMIT; LIMIT = 9", "TABLE['a'] = 9"])
+def test_a_change_that_workers_would_miss_is_refused(tmp_path, change):
+    (tmp_path / "a.py").write_text(SOURCE.replace("return own, ARMS", change))
+    with pytest.raises(UserError, match="own would never see this change"):
+        reference_identity(f"{tmp_path}/a.py:own")
 
 
 def test_an_edited_file_is_loaded_again(tmp_path):

@@ -92,3 +92,9 @@ def test_claims_without_their_arms_or_tasks(tmp_path):
     claims = [claim("gone", "better", 0.01), claim("a", "better", 0.01, metrics=["race/accuracy"])]
     _, words = judged(tmp_path, claims, sst2=arms(0.02, 0.01))
     assert "gone was not run" in words and "no score on its tasks" in words
+
+
+def test_a_task_without_scores_keeps_no_worse_from_agreeing(tmp_path):
+    tasks = {"sst2": arms(0.05, 0.01), "mrpc": {"base": ["diverged"] * 3, "a": ["diverged"] * 3}}
+    claims = [claim("a", "no-worse", 0.01, metrics=x) for x in ([], ["sst2/accuracy", "mrpc/accuracy"])]
+    assert [x.verdict for x in judged(tmp_path, claims, tasks=tasks)[0]] == ["can't tell"] * 2

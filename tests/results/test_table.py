@@ -9,6 +9,7 @@ import pytest
 
 from bert_jax.errors import UserError
 from bert_jax.results.api import table
+from bert_jax.results.arms import read_sources
 from tests.results import fakes
 from tests.results.fakes import DIVERGED, UNFINISHED, study
 
@@ -228,3 +229,11 @@ def test_a_table_imports_nothing_heavy(tmp_path):
     )
     loaded = subprocess.check_output([sys.executable, "-c", code, study(tmp_path, SCORES)], text=True)
     assert not {"jax", "matplotlib", "jinja2", "pandas", "scipy.stats"} & set(loaded.split())
+
+
+def test_an_arm_with_lost_runs_never_hides_behind_another_studys(tmp_path):
+    first = study(tmp_path / "first", {"base": [0.8, 0.81]})
+    second = shutil.copytree(first, tmp_path / "second")
+    for result in second.glob("*sst2*/result.json"):
+        result.rename(result.with_name("failure.json")).write_text('{"format_version": 1, "message": "NaN"}')
+    assert [x.state for x in read_sources([first, second])[1]["second/base"].lost] == ["diverged"] * 2

@@ -29,6 +29,7 @@ def pretraining(study, out, **overrides):
     return {cell.arm: cell.pretrain.plan.config for cell in cells}
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("scale", ["small", "paper"])
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_dry_run_needs_no_download_and_writes_nothing(name, scale, tmp_path):

@@ -47,6 +47,8 @@ def test_own_functions_become_references(tmp_path):
         ("study.grid = {'a': range(100), 'b': range(10**9)}", "1,000 points at most"),
         ("study.grid = {'seed': [1]}; study.arms = {'a': {'seed': 2}}", "both set seed"),
         ("study.grid = {'seed': [1]}; study.equal = 'token'", "Did you mean 'tokens'"),
+        ("study.arms = {'a': {}}; study.tasks = {'t': {'task': 'qa', 'train': ['a']}}", "one file, folder"),
+        ("study.arms = {'a': {}}; study.claims = 'a'", "must be a list of Claim"),
         ("1 / 0", r"mine.py:5: ZeroDivisionError"),
     ],
 )

@@ -134,3 +134,16 @@ def test_data_that_changes_after_planning_is_noticed(tmp_path):
     labels.write_text(labels.read_text().replace("cat", "cow"))
     with pytest.raises(UserError, match=r"a\.csv has changed"):
         plan.require_unchanged()
+
+
+def test_a_setting_that_would_change_nothing_is_refused(tmp_path):
+    with pytest.raises(UserError, match=r"pretrain nothing, so train\.learning_rate"):
+        cells(load_study("roberta-glue", "small"), tmp_path, **{"train.learning_rate": 1})
+    with pytest.raises(UserError, match="no downstream task"):
+        cells(replace(load_study("nsp", "demo"), tasks={}), tmp_path, **{"finetune.seed": 1})
+
+
+def test_the_control_does_not_depend_on_the_chosen_arms(tmp_path):
+    whole = load_study("model-size", "demo")
+    found = configs(select(whole, list(whole.arms)[-1:], None), tmp_path, whole)
+    assert [config.model.num_layers for config in found.values()] == [9, 2]

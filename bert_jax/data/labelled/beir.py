@@ -39,6 +39,12 @@ def beir_file(folder: Path, *names: str) -> str:
     )
 
 
+def beir_files(folder: Path) -> list[Path]:
+    """Its data, without whatever else is kept there."""
+    judgements = sorted(path for path in (folder / "qrels").glob("[!.]*") if path.is_file())
+    return [*_tables(folder, "corpus"), *_tables(folder, "queries"), *judgements]
+
+
 def judgements_file(source: str, splits: Sequence[str]) -> str:
     """For a BEIR folder, the file of the first of `splits` that it has. Any other source stays as it is."""
     folder = beir_folder(source)
@@ -54,7 +60,9 @@ def judgements_file(source: str, splits: Sequence[str]) -> str:
 def corpus_of(source: str, columns: Columns) -> Passages:
     """The passages of a BEIR folder, or of any other source."""
     folder = beir_folder(source)
-    return Passages(source if folder is None else beir_file(folder, "corpus"), columns)
+    if folder is None:
+        return Passages(source, columns)
+    return Passages(beir_file(folder, "corpus"), columns, judged=True)
 
 
 def read_beir(source: str, columns: Columns) -> list[Query]:
@@ -75,7 +83,7 @@ def read_beir(source: str, columns: Columns) -> list[Query]:
             grades=grades,
             corpus=corpus,
         )
-        for query in Passages(beir_file(folder, "queries"), plain).checked()
+        for query in Passages(beir_file(folder, "queries"), plain, are_queries=True, judged=True).checked()
         if (grades := judged.get(query.id))
     ]
     for side, what, present, outcome in (

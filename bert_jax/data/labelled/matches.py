@@ -19,7 +19,9 @@ from bert_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-_NEGATIVE = re.compile(r"(hard)?neg(ative)?s?(passages?|texts?)?\d*")
+_NEGATIVE = re.compile(r"(hard)?neg(ative)?s?(passages?|texts?|doc(ument)?s?|answers?)?\d*")
+_SUBJECTS = [name for name in names.CLASSES if name not in ("class", "target")]
+_GRADE = re.compile(r"relevan.*|grades?|judg.*")
 _VERDICTS = dict.fromkeys(("true", "yes", "relevant", "entailment", "duplicate"), 1.0)
 _VERDICTS |= dict.fromkeys(("false", "no", "irrelevant", "notrelevant", "notentailment", "notduplicate"), 0.0)
 
@@ -31,17 +33,25 @@ def read_matches(source: str, columns: Columns) -> list[Query] | list[TextRecord
     rows = some(read_rows(source, columns), source)
     header = Header(rows)
     group = header.chosen(columns.group, "--group")
-    label = None if columns.label == "none" else named_label_column(header, columns, "regress")
+    # A category's number is no score.
+    gradable = header if columns.label else header.without(header.matching(_SUBJECTS))
+    label = None if columns.label == "none" else named_label_column(gradable, columns, "regress")
     text, pair = _two_texts(header.without([label, group]), header, columns)
     others = header.without([text, pair, label, group])
     negatives = [name for name in others.names if _NEGATIVE.fullmatch(name_key(name))]
     if negatives and label:
         raise header.error(f"there are both negatives and scores. Drop {label!r} with --label none")
     if label:
+        if not columns.label and name_key(pair) == "hypothesis" and "2" in {x.text(label) for x in rows}:
+            raise header.error(
+                f"{label!r} may number NLI's classes. If it grades the pairs, name it with --label"
+            )
         chosen = replace(columns, text=text, pair=pair)
         return _grouped(text_records(rows, header, chosen, [label], _scores(rows, label)))
     refuse_empty(rows, header, text, pair)
+    others = others.without(others.matching(_SUBJECTS))
     unexplained = [name for name in label_like(rows, others) if not name_key(name).endswith("id")]
+    unexplained += [name for name in others.names if _grades(rows, name)]
     if unexplained and not negatives and columns.label != "none":
         raise header.error(f"{unexplained[0]!r} may grade the pairs. Name it with --label, or --label none")
     logger.info(f"Columns: text = {text}, pair = {pair}, negatives = {','.join(negatives) or 'none'}.")
@@ -60,7 +70,14 @@ def read_matches(source: str, columns: Columns) -> list[Query] | list[TextRecord
     for query in queries:
         if not query.positives:
             raise UserError(f"{query.where} has an empty list in {pair!r}. Fill it in, or remove the row.")
+    if blank := [x.where for x in queries if not all(text.strip() for text in (x.text, *x.positives))]:
+        logger.warning(f"{len(blank):,} pairs have an empty text, such as {blank[0]}. They are kept.")
     return _with_mirrors_grouped(queries)
+
+
+def _grades(rows: Sequence[Row], column: str) -> bool:
+    verdicts = sum(name_key(str(row.cells.get(column))) in _VERDICTS for row in rows)
+    return bool(_GRADE.fullmatch(name_key(column))) or 4 * verdicts > len(rows)
 
 
 def with_corpus(queries: Sequence[Query]) -> Sequence[Query]:

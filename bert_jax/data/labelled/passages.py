@@ -19,7 +19,8 @@ from bert_jax.data.sources import plain_suffix
 from bert_jax.errors import UserError
 from bert_jax.storage import digest, file_digest
 
-_IDS = ("id", "docid", "documentid", "corpusid", "passageid", "pid", "queryid", "qid", "uid", "uuid", "guid")
+_IDS, _QUERY_IDS = ("id", "uid", "uuid", "guid"), ("queryid", "qid")
+_DOCUMENT_IDS = ("docid", "docno", "documentid", "corpusid", "passageid", "pid")
 
 
 class Passage(NamedTuple):
@@ -43,22 +44,44 @@ class Passages:
 
     source: str | Sequence[str]
     columns: Columns = field(default_factory=Columns)
+    are_queries: bool = False
+    judged: bool = False  # judgements name them by id, so numbers must not stand in
 
     def __iter__(self) -> Iterator[Passage]:
-        """Without a column of ids, a passage's id is its number, counted from 1."""
-        if not isinstance(self.source, str):
-            yield from (Passage(str(number), text) for number, text in enumerate(self.source, 1))
-            return
-        for number, (row, text) in enumerate(read_single_texts(self.source, self.columns), 1):
+        """Without a column of ids, a passage's id is its number, counted from 1, and a blank one is a gap."""
+        if isinstance(self.source, str):
+            found = self._read(self.source)
+        else:
+            found = (Passage("", text) for text in self.source)
+        for number, passage in enumerate(found, 1):
+            if passage.id or passage.text.strip() or self.are_queries:
+                yield passage._replace(id=passage.id or str(number))
+
+    def _read(self, source: str) -> Iterator[Passage]:
+        for row, text in read_single_texts(source, self.columns):
             names = {name_key(name): name for name in row.cells}
-            column = next((names[key] for key in _IDS if key in names), None)
+            column = self._id_column(row, text, names)
+            if not self.columns.text and not self.are_queries and names.keys() >= {"question", "answer"}:
+                raise UserError(
+                    f"{row.where} has a question and an answer. Choose one to search with --text."
+                )
             if "title" in names and len(names) > 1 + bool(column) and not self.columns.text:
                 title = row.text(names["title"])
                 text = text if title == text else f"{title} {text}".strip()
-            name = row.text(column).strip() if column else str(number)
-            if not name:
+            name = row.text(column).strip() if column else ""
+            if column and not name:
                 raise UserError(f"{row.where} has no id in {column!r}. Fill it in, or remove the row.")
             yield Passage(name, text, row.where)
+
+    def _id_column(self, row: Row, text: str, names: dict[str, str]) -> str | None:
+        keys = (*_QUERY_IDS, *_IDS) if self.are_queries else ("id", *_DOCUMENT_IDS, *_QUERY_IDS, *_IDS)
+        if column := next((names[key] for key in keys if key in names), None):
+            return column
+        if list(row.cells) == ["0", "1"] and row.text("1") == text:  # no header
+            return "0"
+        if self.judged:
+            raise UserError(f"{row.where} has no id for the judgements to name. Call its column _id.")
+        return None
 
     def checked(self) -> Iterator[Passage]:
         """The passages, and then an error if there are none or two share an id. Keeps 8 bytes for each."""

@@ -93,9 +93,44 @@ def test_test_judgements_are_never_trained_on(beir):
         judgements_file(f"{beir}/qrels/test.tsv", ["train"])
 
 
-def test_plain_lines_are_numbered_with_the_empty_ones(save):
-    assert [x[:2] for x in corpus_of(save("a.txt", "a\n\nc\n"), Columns())] == [
-        ("1", "a"),
-        ("2", ""),
-        ("3", "c"),
-    ]
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("query,document,relevance\nq,a,Exact\nq,b,Partial\nq,c,Bad\n", "'relevance' may grade"),
+        ("query,document,ok\nq,a,yes\nq,b,no\nq,c,partly\n", "'ok' may grade"),
+        ("premise,hypothesis,label\na,b,0\nc,d,2\n", "may number NLI's classes"),
+    ],
+)
+def test_what_may_be_a_grade_or_a_class_must_be_named(save, content, message):
+    with pytest.raises(UserError, match=message):
+        read_matches(save("a.csv", content), Columns())
+
+
+def test_a_category_is_no_score(save):
+    found = read_matches(save("a.csv", "question,answer,category\nq,a,7\nr,b,3\ns,c,7\n"), Columns())
+    assert [x.positives for x in found] == [("a",), ("b",), ("c",)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "ids"),
+    [
+        ("a.tsv", "0\tthe first text\n7\tthe second text\n", ["0", "7"]),
+        ("a.csv", "docno,text\nx,one\ny,\n", ["x", "y"]),
+        ("a.txt", "one\n\n \ntwo\n", ["1", "4"]),
+    ],
+)
+def test_a_corpus_keeps_its_ids_and_skips_blank_lines(save, name, content, ids):
+    assert [x.id for x in corpus_of(save(name, content), Columns())] == ids
+
+
+def test_judged_documents_need_ids(save, beir):
+    save("corpus.jsonl", [{"key": "7", "text": "x"}])
+    with pytest.raises(UserError, match="no id for the judgements"):
+        list(corpus_of(str(beir), Columns()))
+
+
+def test_questions_with_answers_need_a_choice(save):
+    path = save("faq.csv", "question,answer\nwhy,because\n")
+    with pytest.raises(UserError, match="Choose one to search"):
+        list(corpus_of(path, Columns()))
+    assert [x.text for x in corpus_of(path, Columns("answer"))] == ["because"]
