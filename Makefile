@@ -13,7 +13,7 @@ test: .venv/.dev
 	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 system: .venv/.dev
-	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest -q -n 2 --dist loadfile -m system $(PYTEST_FLAGS)
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest -q -n 2 --dist loadgroup -m system $(PYTEST_FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -73,7 +73,8 @@ def _run(compiled: Callable[[Params, Batch], Slots], params: Params, batch: Batc
     def filled(index: int) -> list[np.ndarray | None]:
         """Empty slots go at once: they can be most of the outputs."""
         shard = Batch(*(None if x is None else x[index] for x in batch))
-        pairs = zip(compiled(params, shard), (shard.slot_ids, shard.target_ids), strict=True)
+        placed = shard if devices == 1 else jax.device_put(shard, _on_devices("devices"))
+        pairs = zip(compiled(params, placed), (shard.slot_ids, shard.target_ids), strict=True)
         return [None if x is None else np.asarray(x)[ids > 0] for x, ids in pairs]
 
     # The first shard compiles. Then two run at once, so that each fills the time that the other leaves idle.

@@ -32,6 +32,7 @@ def endings(home, corpus):
 
 
 @pytest.mark.system
+@pytest.mark.xdist_group("hosts")
 def test_two_hosts_give_the_losses_of_one_device_which_resumes_their_checkpoint(home, corpus, endings):
     assert [path.name for path in sorted((home / "stopped/checkpoints").iterdir())] == ["4", "6"]
     before = (home / "stopped/metrics.jsonl").read_text()
@@ -42,6 +43,7 @@ def test_two_hosts_give_the_losses_of_one_device_which_resumes_their_checkpoint(
 
 
 @pytest.mark.system
+@pytest.mark.xdist_group("hosts")
 def test_all_hosts_get_the_result(home, endings):
     first, *others = endings["resumed"] + endings["again"]
     assert others == [first] * 3 and first["mlm_loss"] in losses(home / "two")[-1]
@@ -58,6 +60,7 @@ def test_all_hosts_get_the_result(home, endings):
     ],
 )
 @pytest.mark.system
+@pytest.mark.xdist_group("hosts")
 def test_what_stops_one_host_stops_all(endings, job, message):
     assert all(message in ending for ending in endings[job]), endings[job]
 

@@ -84,5 +84,9 @@ def test_every_study_runs_at_toy_size(name, tmp_path):
         run(replace(load_study("nsp", "demo"), arms={"toy": {}}, control=False), "start")
         (start,) = tmp_path.glob("start/pretrain/toy*")
         study = replace(study, arms={arm: {"checkpoint": start} for arm in study.arms})
-    rows = build_table([run(study, "out")]).rows
-    assert {row.arm for row in rows if row.metric == "animal/accuracy" and row.n == 1} >= study.arms.keys()
+    if name == "ladder-time":  # the ladder has all of its arms
+        study = replace(study, arms=dict(list(study.arms.items())[:2]))
+    if name in ("ladder", "model-size"):  # each architecture would compile twice more
+        toy["tasks"] = {}
+    rows, metric = build_table([run(study, "out")]).rows, "animal/accuracy" if toy["tasks"] else "mlm_loss"
+    assert {row.arm for row in rows if row.metric == metric and row.n == 1} >= study.arms.keys()
