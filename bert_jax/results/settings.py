@@ -4,7 +4,9 @@ import json
 from typing import Any
 
 from bert_jax.config.overrides import flatten
+from bert_jax.config.sections import FinetuneConfig, PretrainConfig
 from bert_jax.results.arms import Arm, Run
+from bert_jax.runs.folder import requested_settings
 
 _BOOKKEEPING = ("format_version", "identity", "kind", "requested", "seed")
 _PRETRAINING = ""
@@ -45,12 +47,14 @@ def differences(arms: list[Arm]) -> dict[str, list[str]]:
 def _settings(arm: Arm) -> Settings:
     found: Settings = {}
     if configs := [run.config for run in arm.pretraining if run.config]:
-        found[_PRETRAINING] = flatten({k: value for k, value in configs[0].items() if k not in _BOOKKEEPING})
+        stored = flatten({key: value for key, value in configs[0].items() if key not in _BOOKKEEPING})
+        # A setting that is newer than the run had its default.
+        found[_PRETRAINING] = stored | requested_settings(PretrainConfig()) | stored
         found[_PRETRAINING]["seed"] = sorted(arm.seeds)
     for task, runs in arm.finetuning.items():
         if config := next((run.config for run in runs if run.config), None):
             # As requested: the resolved settings would repeat the architecture.
-            values = config["requested"] | config["sources"]
+            values = requested_settings(FinetuneConfig()) | config["requested"] | config["sources"]
             if arm.pretraining:
                 del values["seed"]  # follows the pretraining seed
             else:

@@ -11,7 +11,7 @@ pytestmark = [
     pytest.mark.acceptance,
     pytest.mark.skipif("BERT_JAX_TEST_SLURM" not in os.environ, reason="needs tests/with_slurm.sh"),
 ]
-RUN = ["run", "rates.py", "--seeds", 1, "--arms", "fast"]
+RUN = ["run", "rates.py", "--seeds", 1, "--arms", "slow"]
 CLUSTER = 'partition = "main"\nprocesses = 2\ncpus = 1\ntime = 30\n'
 
 
@@ -20,7 +20,7 @@ def slurm(*command):
 
 
 def steps_logged(home):
-    logs = list(home.glob("out/pretrain/fast*/metrics.jsonl"))
+    logs = list(home.glob("out/pretrain/slow*/metrics.jsonl"))
     return logs[0].read_text().count("\n") * 10 if logs else 0
 
 
@@ -45,13 +45,13 @@ def test_a_two_process_job_is_requeued_midway(tmp_path):
     assert launcher.returncode == 0 and "animal/accuracy" in table, errors
     (log,) = home.glob(f"out/jobs/*/{job}_0_log.out")
     assert log.read_text().count("resuming after step") == 2
-    (result,) = home.glob("out/pretrain/fast*/result.json")
+    (result,) = home.glob("out/pretrain/slow*/result.json")
     assert "2 × cpu" in result.read_text()
 
     launch(home, *RUN, "--out", "local")
-    there, here = (table_rows(home, out)["fast", "mlm_loss"]["mean"] for out in ("out", "local"))
+    there, here = (table_rows(home, out)["slow", "mlm_loss"]["mean"] for out in ("out", "local"))
     print(there, here)
-    assert there == pytest.approx(here, abs=0.05)  # rounding grows over so many steps
+    assert there == pytest.approx(here, abs=1e-3)  # rounding grows over so many steps
 
 
 def test_cancel_checkpoints_and_empties_the_queue(tmp_path):
@@ -62,7 +62,7 @@ def test_cancel_checkpoints_and_empties_the_queue(tmp_path):
     assert launch(home, "cancel", "out").stdout == "Cancelled 4 job(s).\n"
     _, errors = launcher.communicate(timeout=300)
     assert launcher.returncode == 1 and "4 run(s) failed or were cancelled" in errors
-    assert not slurm("squeue", "--noheader") and list(home.glob("out/pretrain/fast*/checkpoints/[0-9]*"))
+    assert not slurm("squeue", "--noheader") and list(home.glob("out/pretrain/slow*/checkpoints/[0-9]*"))
 
 
 def test_slurms_refusal_is_passed_on(tmp_path):

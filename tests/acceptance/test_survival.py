@@ -26,13 +26,15 @@ STAGES = {
     "kills", [pytest.param(3, marks=pytest.mark.system), pytest.param(20, marks=pytest.mark.acceptance)]
 )
 def test_a_study_killed_again_and_again_ends_with_the_same_table(tmp_path, kills):
-    size = {"documents": 1000 * kills, "train.steps": 20 * kills, "train.checkpoint_every": 5}
+    size = {"documents": 1000 * kills, "train.steps": 10 * kills, "train.checkpoint_every": 5}
     calm, stormy = (write_toy_study(tmp_path / name, **size) for name in ("calm", "stormy"))
     run = [*RUN, "--seeds", 1 + kills // 10]
     undisturbed = launch(calm, *run, BERT_JAX_CACHE=calm / "cache")
     rng, hit = random.Random(0), collections.Counter()
-    for number in range(kills):
-        stage = "preparing" if number < 1 + kills // 10 else rng.choice(list(STAGES)[1:])
+    # Few of the last two, since the study gets a run further before each.
+    later = ["training", "saving a checkpoint"] * 7 + ["saving a model", "fine-tuning"] * 2
+    stages = ["preparing"] * (1 + kills // 20)
+    for stage in stages + rng.sample(later, kills - len(stages)):
 
         def seen(stage=stage):
             return {(path, path.stat().st_mtime_ns) for path in stormy.glob(STAGES[stage]) if path.exists()}
