@@ -25,6 +25,7 @@ class Downstream:
     grid: Grid = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)
     as_paper: bool = False  # the paper's own data and split, so that its scores may stand beside ours
+    note: str = ""  # printed with the table
 
     @property
     def sources(self) -> dict[str, str]:

@@ -49,7 +49,7 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
         "paper_source": study.paper_source,
         "paper_tasks": [name for name, task in study.tasks.items() if task.as_paper],
         "claims": [asdict(claim) for claim in study.claims],
-        "notes": list(study.notes),
+        "notes": [*study.notes, *(task.note for task in study.tasks.values() if task.note)],
         "cells": [
             {
                 "arm": cell.arm,

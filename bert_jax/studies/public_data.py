@@ -42,15 +42,13 @@ def with_local_data(study: Study, folder: Path) -> Study:
         for path in study.corpus
     )
     tasks = {name: _local_task(task, folder, study.scale) for name, task in study.tasks.items()}
-    subsets = [name for name, task in tasks.items() if "pair_subsets" in Path(task.train or "").parts]
-    notes = tuple(f"{name} was trained on a subset of its training set." for name in subsets)
     local = replace(study, corpus=corpus, tasks=tasks)
     on_hub = {WIKITEXT, WIKIPEDIA} & {*study.corpus} or any(_is_public(task) for task in study.tasks.values())
     if on_hub and local == study:
         raise UserError(
             f"--data-dir {folder} has none of the study's data, such as wikipedia* or glue/SST-2."
         )
-    return replace(local, notes=study.notes + notes)
+    return local
 
 
 def _is_public(task: Downstream) -> bool:
@@ -68,7 +66,9 @@ def _local_task(task: Downstream, folder: Path, scale: str) -> Downstream:
     found = [_only(folder, pattern) for pattern in patterns or ()]
     if not found or not all(found):
         return task
-    return replace(task, train=found[0], dev=found[1], as_paper=task.as_paper and patterns != _MNLI_SUBSET)
+    if patterns == _MNLI_SUBSET:
+        task = replace(task, as_paper=False, note="MNLI was trained on a subset of its training set.")
+    return replace(task, train=found[0], dev=found[1])
 
 
 def _only(folder: Path, pattern: str) -> str | None:

@@ -25,7 +25,7 @@ def test_what_the_folder_lacks_stays_on_the_hub(tmp_path):
 def test_a_subset_is_named_and_never_stands_in_at_paper_scale(tmp_path):
     small = local(tmp_path, "small", *FILES, *SUBSET)
     assert small.tasks["mnli"].dev == str(tmp_path / SUBSET[1]) and not small.tasks["mnli"].as_paper
-    assert "mnli was trained on a subset" in small.notes[-1]
+    assert "trained on a subset" in small.tasks["mnli"].note
     assert local(tmp_path, "paper").tasks["mnli"].train == "hf:nyu-mll/glue"
 
 
