@@ -68,7 +68,7 @@ def _run(compiled: Callable[[Params, Batch], Slots], params: Params, batch: Batc
     """The outputs of the batch's filled slots, in the order of their ids."""
     if devices > 1:
         params = jax.device_put(params, _on_devices())
-        batch = jax.tree.map(lambda x: x.reshape(-1, devices, *x.shape[1:]), batch)
+        batch = jax.tree.map(lambda x: x.reshape(len(x) // devices, devices, *x.shape[1:]), batch)
 
     def filled(index: int) -> list[np.ndarray | None]:
         """Empty slots go at once: they can be most of the outputs."""
