@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import bert_jax
 from bert_jax.config.overrides import flatten
 from bert_jax.config.sections import FinetuneConfig, PretrainConfig
 
@@ -21,3 +22,12 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w/-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(ROOT.glob("docs/wikipedia/*-small")), ids=lambda folder: folder.name
+)
+def test_the_kept_results_reprint_the_documented_table(folder):
+    printed = bert_jax.table(folder).format("markdown").splitlines()
+    rows = [line for line in printed if line.startswith(("| sst2/", "| stsb/"))]
+    assert rows and set(rows) <= set((ROOT / "docs/wikipedia.md").read_text().splitlines())
