@@ -96,7 +96,7 @@ def test_search_uses_the_prompts_and_the_reranker():
     hits = model.search("the green", PASSAGES)
     assert hits[0]["text"] == "the bob"
     assert {hit["id"]: hit["score"] for hit in hits} == pytest.approx(
-        dict(zip("1234", cosines, strict=True)), abs=1e-5
+        {name: x for name, x, text in zip("1234", cosines, PASSAGES, strict=True) if text.strip()}, abs=1e-5
     )
     [best] = reranker.rerank("the green", PASSAGES, top_k=1)
     assert best["score"] == pytest.approx(
