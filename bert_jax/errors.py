@@ -1,7 +1,11 @@
 """The error for a user's mistake, and help with wording it."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+# Control characters but the line feed, those that reorder a line, and those that no encoding can write.
+_UNPRINTABLE = re.compile(r"[\0-\t\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class UserError(ValueError):
@@ -37,3 +41,8 @@ def unknown(what: str, name: object, choices: Iterable[object]) -> UserError:
     if len(names) <= 16 or not nearest:
         message += f" Choose from: {', '.join(names[:40])}{', …' if len(names) > 40 else ''}."
     return UserError(message)
+
+
+def printable(text: str) -> str:
+    """The text with all that a terminal would obey spelt out, as in `\\x1b`. Line feeds stay."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
