@@ -1,15 +1,23 @@
 """The error for a user's mistake, and help with wording it."""
 
+import contextlib
 import difflib
+import errno
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 # Control characters but the line feed, those that reorder a line, and those that no encoding can write.
 _UNPRINTABLE = re.compile(r"[\0-\t\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_NO_SPACE = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class UserError(ValueError):
     """A mistake in the user's input. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class DivergedError(UserError):
@@ -28,7 +36,7 @@ class Interrupted(KeyboardInterrupt):
         self.signal = int(signal)
 
     def __str__(self) -> str:
-        return self.args[0]
+        return printable(self.args[0])
 
 
 def unknown(what: str, name: object, choices: Iterable[object]) -> UserError:
@@ -41,6 +49,26 @@ def unknown(what: str, name: object, choices: Iterable[object]) -> UserError:
     if len(names) <= 16 or not nearest:
         message += f" Choose from: {', '.join(names[:40])}{', …' if len(names) > 40 else ''}."
     return UserError(message)
+
+
+def lack_of_space(error: Exception) -> str | None:
+    """The system's words for it, if that is the cause. Libraries in C++ and Rust pass on only those."""
+    number = getattr(error, "errno", None)
+    causes = (os.strerror(code) for code in _NO_SPACE if code == number or os.strerror(code) in str(error))
+    return next(causes, None)
+
+
+@contextlib.contextmanager
+def naming_a_full_disk(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UserError) or not (cause := lack_of_space(error)):
+            raise
+        place = getattr(error, "filename", None) or place
+        raise UserError(
+            f"The disk of {place} is full ({cause}). Free some space and repeat the command."
+        ) from None
 
 
 def printable(text: str) -> str:

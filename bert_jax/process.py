@@ -11,7 +11,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from bert_jax.storage import cache_dir
+from bert_jax.cache import cache_dir
+from bert_jax.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _CACHE_TROUBLE = r"Error (reading|writing) persistent compilation cache entry for '(\w+)'"
@@ -19,6 +20,14 @@ _CACHE_TROUBLE = r"Error (reading|writing) persistent compilation cache entry fo
 
 def tune_process() -> None:
     """Keeps compiled programs on disk, and freed memory in the process. Call it before using JAX."""
+    with contextlib.suppress(UserError):  # with nowhere to keep them, programs are compiled each time
+        _keep_compiled()
+    keep_freed_memory()
+    # Importing and tracing make many lasting objects, which the collector would visit again and again.
+    gc.set_threshold(50_000)
+
+
+def _keep_compiled() -> None:
     options = {
         "jax_compilation_cache_dir": str(cache_dir("compiled")),
         "jax_persistent_cache_min_compile_time_secs": 0.1,
@@ -29,9 +38,6 @@ def tune_process() -> None:
             if "jax" in sys.modules:
                 sys.modules["jax"].config.update(name, value)
     _mend_compiled(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]))
-    keep_freed_memory()
-    # Importing and tracing make many lasting objects, which the collector would visit again and again.
-    gc.set_threshold(50_000)
 
 
 def _mend_compiled(folder: Path) -> None:

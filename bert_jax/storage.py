@@ -1,11 +1,11 @@
-"""Content hashes, atomic writes, versioned JSON and the per-user cache."""
+"""Content hashes, atomic writes and versioned JSON."""
 
 import contextlib
+import fcntl
+import glob
 import hashlib
 import json
-import os
 import shutil
-import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,36 +13,10 @@ from typing import Any
 
 from bert_jax.errors import UserError
 
-_REMEMBER_DIGEST_BYTES = 16 << 20
-
-
-def cache_dir(*parts: str) -> Path:
-    """A folder of the user's cache. Private, because compiled programs in it are trusted as code."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bert_jax"
-    root = Path(os.environ.get("BERT_JAX_CACHE") or default)
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder = root.joinpath(*parts)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
-
 
 def digest(value: Any) -> str:
     """A content hash of any JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def file_digest(path: Path) -> str:
-    """A hash of the file's bytes. A large file's is remembered until the file changes."""
-    status = path.stat()
-    # Timestamps are coarse: a file written just now could change again without changing them.
-    if status.st_size < _REMEMBER_DIGEST_BYTES or time.time() - status.st_ctime < 2:
-        return checksum(path)
-    state = [str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-    remembered = cache_dir("digests") / digest(state)
-    if not remembered.exists():
-        with atomic(remembered) as draft:
-            draft.write_text(checksum(path))
-    return remembered.read_text()
 
 
 def checksum(path: Path) -> str:
@@ -59,26 +33,42 @@ def atomic(path: Path) -> Iterator[Path]:
     """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{uuid.uuid4().hex[:8]}-{path.name}")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        _remove(draft)
+    remove_drafts(path.parent, glob.escape(path.name))
+    while True:
+        draft = path.with_name(f".draft-{uuid.uuid4().hex[:8]}-{path.name}")
+        with _lock_of(draft).open("wb") as lock:
+            try:
+                with contextlib.suppress(OSError):  # without locks, nobody can take the draft for abandoned
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                if _lock_of(draft).exists():  # or else another process cleared it just before it was locked
+                    yield draft
+                    draft.replace(path)
+                    return
+            finally:
+                remove(draft)
+                remove(_lock_of(draft))
 
 
 def remove_drafts(folder: Path, name: str = "*") -> None:
-    """Removes the drafts that killed processes left. Hold a lock that keeps live ones from making any."""
-    for draft in folder.glob(f".draft-????????-{name}"):
-        _remove(draft)
+    """Removes the drafts that killed processes left. A live process holds its draft's lock."""
+    for left in list(folder.glob(f".draft-{'[0-9a-f]' * 8}[-.]{name}")):
+        with contextlib.suppress(OSError), _lock_of(left).open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            remove(left)
+            remove(_lock_of(left))
 
 
-def _remove(draft: Path) -> None:
-    if draft.is_dir():
+def _lock_of(draft: Path) -> Path:
+    """.draft-0123abcd.NAME, for .draft-0123abcd-NAME and for itself."""
+    return draft.with_name(f"{draft.name[:15]}.{draft.name[16:]}")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
         # On NFS, a file that is still open can't go yet.
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(path, ignore_errors=True)
     else:
-        draft.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

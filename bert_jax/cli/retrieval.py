@@ -33,7 +33,7 @@ def embed(
     from bert_jax.data.labelled import Columns
     from bert_jax.data.labelled.passages import read_single_texts
     from bert_jax.data.vectors import write_vectors
-    from bert_jax.runs.plans import refuse_inside
+    from bert_jax.outputs import refuse_inside
 
     if out.exists() and Path(file).exists() and out.samefile(file):
         raise UserError(f"--out {out} is the input file. Choose another name.")

@@ -1,7 +1,6 @@
 """Writing that survives a killed process or a full disk."""
 
 import contextlib
-import errno
 import json
 import logging
 import os
@@ -11,26 +10,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from bert_jax.errors import NetworkError, UserError
+from bert_jax.errors import NetworkError, UserError, naming_a_full_disk
 from bert_jax.storage import remove_drafts
 
 logger = logging.getLogger(__name__)
 
 _PREFIX, _LOCK = ".preparing-", "lock"
 _ABANDONED_KEPT = 3
-
-
-@contextlib.contextmanager
-def naming_a_full_disk(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise UserError(
-            f"The disk of {folder} is full ({error.strerror}). Free some space and repeat the command: "
-            "it carries on from what is finished."
-        ) from None
 
 
 @contextlib.contextmanager

@@ -6,15 +6,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from filelock import FileLock
 
-from bert_jax.data.disk import naming_a_full_disk
+from bert_jax.cache import cached_folder
 from bert_jax.data.formats import INDEX_COLUMNS, Format
 from bert_jax.data.randomness import permute, stream
-from bert_jax.storage import cache_dir, digest
+from bert_jax.storage import digest
 
 _VERSION = 2
-_ROW_BYTES = 8 * INDEX_COLUMNS
 _ROWS_AT_ONCE = 1 << 18
 
 
@@ -68,19 +66,9 @@ def map_index(file: Path | BinaryIO) -> tuple[np.ndarray, int]:
 
 
 def _cached(layout: Format, identity: tuple[object, ...], blocks: Iterator[np.ndarray]) -> ExampleIndex:
-    path = cache_dir("examples") / digest([_VERSION, *identity])
-    with naming_a_full_disk(path.parent), FileLock(path.with_suffix(".lock")):
-        if not _is_whole(path):
-            draft = path.with_suffix(".draft")  # one name, so that killed builds don't pile up
-            with draft.open("wb") as file:
-                write_index(file, layout, blocks)
-            draft.replace(path)
-    return ExampleIndex(layout, *map_index(path), identity)
+    def build(folder: Path) -> None:
+        with (folder / "index.bin").open("wb") as file:
+            write_index(file, layout, blocks)
 
-
-def _is_whole(path: Path) -> bool:
-    size = path.stat().st_size if path.exists() else 0
-    if not size or size % _ROW_BYTES:
-        return False
-    last = np.fromfile(path, "<i8", offset=size - _ROW_BYTES)
-    return bool(last[0] > 1 and (last == last[0]).all())
+    folder = cached_folder("examples", digest([_VERSION, *identity]), build)
+    return ExampleIndex(layout, *map_index(folder / "index.bin"), identity)

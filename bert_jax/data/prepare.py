@@ -4,11 +4,10 @@ import dataclasses
 import logging
 from pathlib import Path
 
-from bert_jax import storage
+from bert_jax import cache, storage
 from bert_jax.data import disk, documents
 from bert_jax.data.corpus import Corpus, is_corpus
 from bert_jax.data.corpus_writer import write_corpus
-from bert_jax.data.fingerprints import file_digests, file_state
 from bert_jax.data.gather import gather
 from bert_jax.data.heldout import split_corpus
 from bert_jax.data.hub_text import HubText
@@ -136,7 +135,7 @@ def _identity(request: CorpusRequest, sources: list[documents.Source]) -> str:
     else:
         check_settings(request.tokenizer, request.vocab_size)
         tokenizer = [request.tokenizer, request.vocab_size, request.lowercase]
-    digests = iter(file_digests([each for each in sources if isinstance(each, Path)], request.paths))
+    digests = iter(cache.file_digests([each for each in sources if isinstance(each, Path)], request.paths))
     contents = [next(digests) if isinstance(each, Path) else str(each) for each in sources]
     reading = [request.encoding.lower(), request.text_column]
     return storage.digest([RESULTS_VERSION, contents, reading, tokenizer, fraction])
@@ -146,14 +145,17 @@ def _open_or_build(request: CorpusRequest, out: Path | None) -> Corpus:
     sources, notes = _sources(request)
     states = _states(sources)
     identity = _identity(request, sources)
-    folder = Path(out or storage.cache_dir("corpora") / identity)
+    folder = Path(out or cache.cache_dir("corpora") / identity)
     place = folder.resolve()
-    if not is_corpus(folder) or disk.workspace_of(place).exists():
+    is_ready = is_corpus if out else cache.is_intact
+    if not is_ready(folder) or disk.workspace_of(place).exists():
         if out is None:
             disk.remove_abandoned(place.parent)
         # Any write to an input since a process was killed makes its work suspect.
         with disk.workspace(place, storage.digest([identity, states])) as work:
-            if not is_corpus(folder):
+            if not is_ready(folder):
+                if out is None:
+                    storage.remove(place)
                 if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
                     raise UserError(f"{folder} is in use and is not a prepared corpus. Choose another --out.")
                 if notes:
@@ -162,7 +164,10 @@ def _open_or_build(request: CorpusRequest, out: Path | None) -> Corpus:
                     )
                 spool = gather(work, sources, request.encoding, request.text_column)
                 _require_unchanged(request, states, identity)
-                disk.publish(_build(request, spool, identity, work), place)
+                draft = _build(request, spool, identity, work)
+                if out is None:
+                    cache.seal(draft)
+                disk.publish(draft, place)
     prepared = Corpus.open(folder)
     if prepared.identity != identity:
         raise UserError(f"{folder} holds a corpus of other text or settings. Choose another --out.")
@@ -170,7 +175,7 @@ def _open_or_build(request: CorpusRequest, out: Path | None) -> Corpus:
 
 
 def _states(sources: list[documents.Source]) -> list[str]:
-    return [file_state(source) for source in sources if isinstance(source, Path)]
+    return [cache.file_state(source) for source in sources if isinstance(source, Path)]
 
 
 def _require_unchanged(request: CorpusRequest, states: list[str], identity: str) -> None:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from filelock import FileLock
 
+from bert_jax.cache import cached_folder
 from bert_jax.data.labelled.passages import Passage, Passages
 from bert_jax.errors import UserError
-from bert_jax.storage import atomic, cache_dir, digest, read_versioned, remove_drafts, write_json
+from bert_jax.storage import atomic, digest
 
 logger = logging.getLogger(__name__)
 
@@ -87,29 +87,19 @@ Embed = Callable[[Iterable[str], int], Iterable[np.ndarray]]  # from texts and t
 def cached_index(corpus: Passages, embed: Embed, size: int, embedder: Sequence[Any]) -> Index:
     """The corpus's index, mapped from the cache. `embedder` is all else that decides the vectors."""
     identity = corpus.identity()
-    folder = cache_dir("vectors") / digest([FORMAT_VERSION, identity, *embedder])
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            remove_drafts(folder.parent, folder.name)
-            with atomic(folder) as draft:
-                count = _store_passages(corpus, draft)
-                if corpus.identity() != identity:
-                    raise UserError("The corpus changed while it was read. Try again.")
-                with (draft / "passages.jsonl").open("rb") as lines:
-                    texts = (json.loads(line)[1] for line in lines)
-                    write_vectors(draft / "vectors.npy", embed(texts, count), size)
-                write_json(draft / "index.json", {"format_version": FORMAT_VERSION, "passages": count})
-    try:
-        return _open_index(folder)
-    except (OSError, ValueError, EOFError) as error:
-        raise UserError(
-            f"The cached vectors in {folder} are damaged ({error}). Delete that folder."
-        ) from None
+
+    def build(folder: Path) -> None:
+        count = _store_passages(corpus, folder)
+        if corpus.identity() != identity:
+            raise UserError("The corpus changed while it was read. Try again.")
+        with (folder / "passages.jsonl").open("rb") as lines:
+            write_vectors(folder / "vectors.npy", embed((json.loads(line)[1] for line in lines), count), size)
+
+    return _open_index(cached_folder("vectors", digest([FORMAT_VERSION, identity, *embedder]), build))
 
 
 def _store_passages(corpus: Passages, folder: Path) -> int:
     """Beside the vectors, so that a search reads only the passages that it finds."""
-    folder.mkdir()
     count = 0
     with (folder / "passages.jsonl").open("wb") as lines, (folder / "ends.bin").open("wb") as ends:
         for passage in corpus.checked():
@@ -120,11 +110,7 @@ def _store_passages(corpus: Passages, folder: Path) -> int:
 
 
 def _open_index(folder: Path) -> Index:
-    count = read_versioned(folder / "index.json", FORMAT_VERSION)["passages"]
-    vectors, ends = (
-        np.load(folder / "vectors.npy", "r"),
-        np.memmap(folder / "ends.bin", "<i8", "r", shape=count),
-    )
+    vectors, ends = np.load(folder / "vectors.npy", "r"), np.memmap(folder / "ends.bin", "<i8", "r")
     with (folder / "passages.jsonl").open("rb") as file:
         lines = mmap.mmap(file.fileno(), int(ends[-1]), access=mmap.ACCESS_READ)
     return Index(lambda row: Passage(*json.loads(lines[ends[row - 1] if row else 0 : ends[row]])), vectors)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from bert_jax import storage
+from bert_jax import cache, storage
 from bert_jax.config.presets import PRESETS
 from bert_jax.errors import UserError
 from bert_jax.hub.download import cached, download
@@ -63,7 +63,7 @@ def model_digest(folder: Path) -> str:
     paths = [folder / CONFIG, *weight_files(folder), *(folder / name for name in TOKENIZER_FILES)]
     names = [path.relative_to(folder).as_posix() for path in (*folder.glob("*"), *folder.glob("*/*"))]
     names = [path.name for path in paths if path.is_file()] + sentence_files(names)
-    return storage.digest({name: storage.file_digest(folder / name) for name in names})
+    return storage.digest({name: cache.file_digest(folder / name) for name in names})
 
 
 def _local(name: str, with_weights: bool) -> Path | None:

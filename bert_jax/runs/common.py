@@ -11,12 +11,13 @@ from typing import Any
 from flax.traverse_util import flatten_dict
 
 import bert_jax
+from bert_jax.cache import file_digest
 from bert_jax.errors import UserError
 from bert_jax.models.bundle import Bundle, save_bundle
 from bert_jax.models.hardware import attention_backend, describe_devices, is_deterministic
 from bert_jax.models.model import Params, Transformer, init_params, param_shapes
 from bert_jax.runs.folder import RunFolder
-from bert_jax.storage import atomic, digest, file_digest
+from bert_jax.storage import atomic, digest
 from bert_jax.training import hosts
 from bert_jax.training.job import Progress
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bert_jax.errors import DivergedError
+from bert_jax.outputs import refuse_inside
 from bert_jax.runs.exhaustion import explaining_exhaustion
 from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.runs.joining import joining_options
-from bert_jax.runs.plans import refuse_inside
 from bert_jax.runs.pretrain_plan import PretrainPlan
 from bert_jax.training import hosts
 

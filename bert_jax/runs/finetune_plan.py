@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from bert_jax.cache import file_digest
 from bert_jax.config.overrides import Overrides, identity_settings, override
 from bert_jax.config.references import is_reference, load_reference, reference_identity
 from bert_jax.config.sections import FinetuneConfig
@@ -15,7 +16,7 @@ from bert_jax.data.sources import find_files
 from bert_jax.errors import UserError
 from bert_jax.hub.locate import locate, model_digest
 from bert_jax.runs.plans import RESULTS_VERSION
-from bert_jax.storage import digest, file_digest
+from bert_jax.storage import digest
 
 
 @dataclass(frozen=True)

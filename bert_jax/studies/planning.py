@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from bert_jax.config.overrides import Overrides, override
 from bert_jax.data.labelled import Columns
 from bert_jax.errors import UserError, unknown
+from bert_jax.outputs import refuse_inside
 from bert_jax.runs.estimates import step_flops, step_tokens
 from bert_jax.runs.finetune_plan import FinetunePlan, plan_finetuning
-from bert_jax.runs.plans import refuse_inside
 from bert_jax.runs.pretrain_plan import PretrainPlan, plan_pretraining
 from bert_jax.studies.definition import CONTROL, Study
 from bert_jax.studies.grids import grid_points

@@ -6,7 +6,8 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from bert_jax.storage import atomic, cache_dir, digest, read_json, write_json
+from bert_jax.cache import recall_all, remember
+from bert_jax.storage import atomic
 from bert_jax.studies.planning import Run, run_folders, stage_and_identity
 
 logger = logging.getLogger(__name__)
@@ -14,12 +15,12 @@ logger = logging.getLogger(__name__)
 
 def register(name: str, out: Path) -> None:
     folder = str(out.resolve())
-    write_json(cache_dir("studies") / digest(folder), {"name": name, "folder": folder})
+    remember("studies", folder, {"name": name, "folder": folder})
 
 
 def borrow(name: str, runs: Iterable[Run]) -> None:
     """Copies, so that each study's folder stays whole. A study that is run into a new folder runs afresh."""
-    others = [entry for entry in map(read_json, cache_dir("studies").glob("[!.]*")) if entry["name"] != name]
+    others = [entry for entry in recall_all("studies") if entry["name"] != name]
     finished = {
         stage_and_identity(path): (other["name"], path)
         for other in others

@@ -131,7 +131,7 @@ def test_pairs_need_two_documents(name):
 def test_a_cut_index_is_built_again(tmp_path, monkeypatch):
     monkeypatch.setenv("BERT_JAX_CACHE", str(tmp_path))
     expected = data_for({}).examples(0, 0).tokens
-    (path,) = (file for file in (tmp_path / "examples").iterdir() if not file.suffix)
+    (path,) = tmp_path.glob("examples/*/index.bin")
     for size in (0, 77, 4000):
         path.write_bytes(path.read_bytes()[:size])
         assert np.array_equal(data_for({}).examples(0, 0).tokens, expected)

@@ -8,8 +8,8 @@ import random
 
 import pytest
 
-from bert_jax import storage
-from bert_jax.data import corpus_writer, disk, fingerprints, gather, prepare
+from bert_jax import cache
+from bert_jax.data import corpus_writer, disk, gather, prepare
 from bert_jax.data.prepare import corpus_identity, prepare_corpus
 from bert_jax.errors import UserError
 from tests.data.test_prepare import make_documents, request_for
@@ -103,12 +103,12 @@ def test_a_change_during_preparation_is_refused(raw, tmp_path, monkeypatch, chan
 
 
 def test_remembered_hashes_spare_the_reading_and_miss_no_change(raw, tmp_path, monkeypatch):
-    identities, read, checksum = [corpus_identity(raw)], [], storage.checksum
-    monkeypatch.setattr(fingerprints, "_REMEMBER_BYTES", 0)
-    monkeypatch.setattr(storage, "checksum", lambda path: read.append(path.name) or checksum(path))
+    identities, read, checksum = [corpus_identity(raw)], [], cache.checksum
+    monkeypatch.setattr(cache, "_REMEMBER_BYTES", 0)
+    monkeypatch.setattr(cache, "checksum", lambda path: read.append(path.name) or checksum(path))
     assert corpus_identity(raw) == corpus_identity(raw) == identities[0]
     assert len(read) == 12  # too fresh to trust their timestamps
-    monkeypatch.setattr(fingerprints, "_SETTLED_SECONDS", 0)
+    monkeypatch.setattr(cache, "_SETTLED_SECONDS", 0)
     corpus_identity(raw)
     read.clear()
     assert corpus_identity(raw) == identities[0] and not read
@@ -121,7 +121,7 @@ def test_remembered_hashes_spare_the_reading_and_miss_no_change(raw, tmp_path, m
 def test_abandoned_work_in_the_cache_does_not_pile_up(raw, tmp_path, monkeypatch):
     monkeypatch.setenv("BERT_JAX_CACHE", str(tmp_path / "cache"))
     in_small_steps(monkeypatch, KeyboardInterrupt(), lambda: 1)
-    corpora = storage.cache_dir("corpora")
+    corpora = cache.cache_dir("corpora")
     with disk.workspace(corpora / "busy", "key") as busy:
         for size in range(300, 308):
             with pytest.raises(KeyboardInterrupt):

@@ -34,13 +34,16 @@ def test_a_failure_keeps_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_a_failure_caches_nothing_and_damage_is_named(tmp_path, monkeypatch):
+def test_a_failure_caches_nothing_and_damage_is_mended(tmp_path, monkeypatch):
     monkeypatch.setenv("BERT_JAX_CACHE", str(tmp_path))
     corpus = Passages(["é\n", "b"])
     with pytest.raises(UserError, match="a bad line"):
         vectors.cached_index(corpus, failing, 2, [])
     index = vectors.cached_index(corpus, lambda *_: [np.eye(2)], 2, [])
     assert list(index.search(np.float32([[2, 3]]), 5)) == [[("2", "b", 3), ("1", "é\n", 2)]]
-    next(tmp_path.glob("vectors/*/vectors.npy")).write_bytes(b"")
-    with pytest.raises(UserError, match=r"damaged.*Delete that folder"):
-        vectors.cached_index(corpus, failing, 2, [])
+    for path in list(tmp_path.glob("vectors/*/*")):
+        for damaged in (b"", path.read_bytes()[:-4] + b"\1\0\0\0"):
+            path.write_bytes(damaged)
+            index = vectors.cached_index(corpus, lambda *_: [np.eye(2)], 2, [])
+            assert list(index.search(np.float32([[2, 3]]), 5)) == [[("2", "b", 3), ("1", "é\n", 2)]]
+    vectors.cached_index(corpus, failing, 2, [])  # an intact one is not made again

@@ -4,7 +4,7 @@ import functools
 import random
 
 import bert_jax
-from bert_jax.storage import cache_dir
+from bert_jax.cache import cache_dir
 from tests.tasks.planted import COLOURS, NAMES, SETTINGS, encoder, hide, write
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bert_jax.cache import file_digest
 from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.inputs import read_inputs
 from bert_jax.data.labelled.names import name_key
@@ -17,7 +18,7 @@ from bert_jax.data.labelled.table import source_files
 from bert_jax.data.labelled.typed_tables import HUB_PREFIX
 from bert_jax.data.sources import plain_suffix
 from bert_jax.errors import UserError
-from bert_jax.storage import digest, file_digest
+from bert_jax.storage import digest
 
 _IDS, _QUERY_IDS = ("id", "uid", "uuid", "guid"), ("queryid", "qid")
 _DOCUMENT_IDS = ("docid", "docno", "documentid", "corpusid", "passageid", "pid")
