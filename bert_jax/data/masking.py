@@ -19,11 +19,19 @@ _ORDER, _ROUNDING, _SPAN, _ACTION, _REPLACEMENT = range(5)
 TargetMaker = Callable[[Examples, np.ndarray], Examples]
 
 
-def target_maker(objective: str, config: MaskingConfig, tokenizer: Tokenizer) -> TargetMaker:
+def target_maker(objective: str, config: MaskingConfig, tokenizer: Tokenizer, fewest: int = 0) -> TargetMaker:
     if objective == "next-token":
         is_ordinary = _is_ordinary(tokenizer)
         return lambda examples, keys: _with_next_tokens(examples, is_ordinary)
-    return (OwnMasker if config.function else Masker)(config, tokenizer)
+    return OwnMasker(config, tokenizer) if config.function else Masker(config, tokenizer, fewest)
+
+
+def target_share(examples: Examples, tokenizer: Tokenizer) -> float:
+    """Of the ordinary tokens, as they were before masking."""
+    targets = examples.target_places
+    ordinary = _is_ordinary(tokenizer)[examples.tokens]
+    ordinary[targets] |= examples.tokens[targets] == tokenizer.mask_id
+    return len(targets) / max(1, int(ordinary.sum()))
 
 
 def _is_ordinary(tokenizer: Tokenizer) -> np.ndarray:
@@ -46,8 +54,9 @@ def _ranks(keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 class Masker:
-    def __init__(self, config: MaskingConfig, tokenizer: Tokenizer) -> None:
-        self.config, self.tokenizer, self.mask_id = config, tokenizer, tokenizer.mask_id
+    def __init__(self, config: MaskingConfig, tokenizer: Tokenizer, fewest: int = 0) -> None:
+        """Token masking gives each example the `fewest` targets even where that raises the rate."""
+        self.config, self.tokenizer, self.mask_id, self.fewest = config, tokenizer, tokenizer.mask_id, fewest
         self.is_ordinary = _is_ordinary(tokenizer)
         self.ordinary_ids = np.flatnonzero(self.is_ordinary)
 
@@ -67,8 +76,8 @@ class Masker:
     def _choose(self, examples: Examples, keys: np.ndarray, token_keys: np.ndarray) -> np.ndarray:
         """Takes units (tokens, words or spans) in random order until each example has its share.
 
-        The unit that crosses the share is taken with the probability that keeps the mean rate exact.
-        The first is always taken, so that every example has a target.
+        The unit that crosses the share is taken with the probability that keeps the mean rate exact,
+        so an example with few units may get no target.
         """
         ordinary = self.is_ordinary.take(examples.tokens)
         candidates = ordinary.nonzero()[0]
@@ -78,9 +87,9 @@ class Masker:
             # All units have one size, so the number to take is known, and a sort does for an argsort.
             ranks = _ranks(token_keys[candidates], available)
             whole = shares.astype(np.int64)
-            counts = np.maximum(whole + (whole + rounding < shares), 1)
+            counts = np.maximum(whole + (whole + rounding < shares), self.fewest)
             last = (bounds_of(available)[:-1] + counts - 1).repeat(available)
-            return candidates[ranks <= np.sort(ranks)[last]]
+            return candidates[(ranks <= np.sort(ranks)[last]) & (counts > 0).repeat(available)]
 
         firsts = self._opens_unit(examples, ordinary, token_keys)[candidates].nonzero()[0]
         heads, sizes = candidates[firsts], np.concatenate([firsts[1:], [len(candidates)]]) - firsts
@@ -89,7 +98,7 @@ class Masker:
         size = sizes[order]
         before = size.cumsum() - size - bounds_of(available)[:-1].repeat(units)
         taken = np.empty(len(heads), bool)
-        taken[order] = (before + size * rounding.repeat(units) < shares.repeat(units)) | (before == 0)
+        taken[order] = before + size * rounding.repeat(units) < shares.repeat(units)
         chosen = taken.nonzero()[0]
         return ranges(heads[chosen], sizes[chosen])
 

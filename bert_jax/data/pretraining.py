@@ -11,7 +11,7 @@ from bert_jax.data.corpus import Corpus
 from bert_jax.data.example_index import ExampleIndex, sampled
 from bert_jax.data.examples import Examples, concatenate
 from bert_jax.data.formats import Format
-from bert_jax.data.masking import target_maker
+from bert_jax.data.masking import target_maker, target_share
 from bert_jax.data.mixture import Member, Mixture
 from bert_jax.data.phase import Phase
 from bert_jax.data.randomness import address, stream
@@ -21,6 +21,7 @@ from bert_jax.errors import UserError
 __all__ = ["Draw", "PretrainingData", "heldout_examples"]
 
 _SEEN_TOKENS = 16_384
+_SHARE_STEPS = 32
 
 
 class Draw(NamedTuple):
@@ -75,6 +76,13 @@ class PretrainingData:
             return self._add_targets(parts[0], keys[some])
 
         return Draw(picks.lengths, take)
+
+    def measured_share(self) -> float:
+        """Of the ordinary tokens that are targets, in a sample of steps from the whole run."""
+        steps = np.unique(np.linspace(0, self.steps - 1, _SHARE_STEPS).astype(int)).tolist()
+        drawn = (self.draw(step, self.config.seed) for step in steps)
+        sample = concatenate([each.take(np.arange(min(len(each.lengths), 64))) for each in drawn])
+        return target_share(sample, self.mixture.tokenizer)
 
     def seen_examples(self, max_length: int) -> Examples | None:
         """Text that the run trains on more than once, if any, laid out and masked as held-out text is."""

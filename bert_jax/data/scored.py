@@ -42,7 +42,7 @@ def with_fixed_targets(
     """The examples of each format's index rows, under BERT's masking or with the next tokens as targets."""
     examples = concatenate([layout.examples(rows) for layout, rows in chosen])
     keys = address(stream("held-out mask"), np.concatenate([rows[:, 0] for _, rows in chosen]))
-    examples = target_maker(objective, MaskingConfig(), tokenizer)(examples, keys)
+    examples = target_maker(objective, MaskingConfig(), tokenizer, fewest=1)(examples, keys)
     if not examples.target_counts.any():
         raise UserError(
             "The text to score has only tokens that the tokenizer doesn't know. Check its language."

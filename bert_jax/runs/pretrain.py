@@ -86,7 +86,7 @@ def begin(plan: PretrainPlan, folder: RunFolder, title: str, held: ExitStack, sh
                 "kind": "pretrain",
                 "identity": plan.identity,
                 "metrics": metrics,
-                "data": _sizes(data, progress.tokens),
+                "data": _sizes(data, progress.tokens) | {"target_share": data.measured_share()},
                 "provenance": provenance(model, bundle, plan.inputs, progress),
             }
         )

@@ -5,7 +5,7 @@ import pytest
 
 from bert_jax.config.sections import MaskingConfig
 from bert_jax.data.examples import NO_TARGET, Slices, assemble
-from bert_jax.data.masking import Masker
+from bert_jax.data.masking import Masker, target_share
 from bert_jax.data.randomness import address, stream
 from bert_jax.tokenization import KINDS, train_tokenizer
 
@@ -58,8 +58,20 @@ def test_every_position_is_as_likely_as_any_other_but_special_tokens_never_are()
     assert shares[1:-1] == pytest.approx(0.15, abs=0.025)
 
 
-def test_the_shortest_text_has_a_target_and_an_empty_one_has_none():
-    assert masked(["the", "", "the dog"])[1].target_counts.tolist() == [1, 0, 1]
+@pytest.mark.parametrize("unit", ["token", "word", "span"])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("text", ["the dog", "t" + "ove" * 12, "the lazier fox jumped over dogs"])
+def test_the_rate_holds_where_an_example_has_few_units(text, kind, unit):
+    before, after = masked([text, ""] * 8000, kind, unit=unit)
+    share = after.target_counts.sum() / (before.lengths - 2).sum()
+    assert share == pytest.approx(0.15, abs=0.015)
+    assert target_share(after, small_tokenizer(kind)) == pytest.approx(share)
+
+
+def test_scoring_can_give_the_shortest_text_a_target():
+    before, _ = masked(["the", "", "the dog"])
+    masker = Masker(MaskingConfig(), small_tokenizer("wordpiece"), fewest=1)
+    assert masker(before, address(stream("test"), np.arange(3))).target_counts.tolist() == [1, 0, 1]
 
 
 @pytest.mark.parametrize("unit", ["word", "span"])
@@ -72,7 +84,8 @@ def test_a_word_is_masked_whole_or_not_at_all(kind, unit):
     )
     assert np.bincount(word).max() > 2
     for chosen in (after.targets != NO_TARGET).reshape(50, -1)[:, 1:-1]:
-        assert set(np.bincount(word, chosen) / np.bincount(word)) == {0, 1}
+        assert set(np.bincount(word, chosen) / np.bincount(word)) <= {0, 1}
+    assert after.target_counts.sum() > 100
 
 
 def test_spans_run_over_several_words():

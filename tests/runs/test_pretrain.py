@@ -85,7 +85,7 @@ def test_an_interrupted_run_resumes_to_the_same_bits(corpus, finished, tmp_path,
         corpus, "bert-tiny", tmp_path, settings=SETTINGS | {"train.checkpoint_every": 100}
     )
 
-    assert asked[-8:] == [47, *range(5, 12)]
+    assert asked[48:55] == list(range(5, 12))  # after the planning of shapes
     assert json.loads((tmp_path / "result.json").read_text())["data"]["epochs"] > 1
     ours, theirs = (load_file(folder / "model/model.safetensors") for folder in (tmp_path, finished[0]))
     assert all(np.array_equal(ours[name], theirs[name]) for name in theirs)
@@ -104,6 +104,17 @@ def test_seeds_and_rates_share_a_compilation_and_the_held_out_masks(corpus, fini
     assert (
         other["unigram_loss"] == finished[1]["unigram_loss"] and other["mlm_loss"] != finished[1]["mlm_loss"]
     )
+
+
+def test_the_result_has_the_share_that_a_users_function_masked(corpus, finished, tmp_path):
+    (tmp_path / "own.py").write_text("def most(tokens, rng, tokenizer): return rng.random(len(tokens)) < 0.6")
+    plan = plan_pretraining(
+        [corpus], "bert-tiny", [SETTINGS, {"masking.function": f"{tmp_path}/own.py:most"}], Columns()
+    )
+    data = PretrainingData(prepare_corpus(plan.corpus), plan.config)
+    assert data.measured_share() == pytest.approx(0.6, abs=0.03)
+    stored = json.loads((finished[0] / "result.json").read_text())["data"]
+    assert stored["target_share"] == pytest.approx(0.15, abs=0.01)
 
 
 def test_pmap_trains_as_jit_does(corpus, finished, tmp_path):

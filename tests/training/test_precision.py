@@ -32,7 +32,7 @@ def gradients(preset, precision, lengths):
 
 
 @pytest.mark.parametrize("traced", [contextlib.nullcontext, for_absent_devices])
-@pytest.mark.parametrize("preset", ["bert-tiny", pytest.param("fast-tiny", marks=needs_gpu)])
+@pytest.mark.parametrize("preset", ["bert-tiny", "fast-tiny"])
 def test_bfloat16_gives_float32_gradients_within_its_rounding(preset, traced):
     """For absent devices, a CPU runs an accelerator's program, with its bfloat16 activations."""
     with traced():
