@@ -9,12 +9,13 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from bert_jax.results import scores
-from bert_jax.results.scores import DIAGNOSTICS, Score
+from bert_jax.results.scores import Score
 from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.studies.definition import CONTROL
 from bert_jax.studies.manifest import Manifest, read_manifest
 
 DIVERGED, UNFINISHED = "diverged", "unfinished"
+PRETRAINING = ""  # as a stage; the other stages are tasks
 
 
 class Run(NamedTuple):
@@ -23,13 +24,21 @@ class Run(NamedTuple):
     result: Result  # empty unless it finished
     state: str
 
+    @property
+    def code(self) -> str:
+        return self.result["provenance"].get("code", "unrecorded")
+
+    @property
+    def origin(self) -> tuple[str, str]:
+        """Equal for copies of one finished run."""
+        return self.result["identity"], self.code
+
 
 class Lost(NamedTuple):
     """Why a run gave no score."""
 
     state: str
-    stage: str  # "pretraining" or a task
-    seed: int
+    stage: str
     point: str = ""  # of a fine-tuning grid
 
 
@@ -42,7 +51,8 @@ class Arm:
     # By metric and pretraining seed, one for each fine-tuning seed.
     scores: dict[str, dict[int, list[Score]]] = field(default_factory=dict)
     # By metric. Scores are compared only if they were measured on the same thing.
-    yardsticks: dict[str, Any] = field(default_factory=dict)
+    scored_on: dict[str, Any] = field(default_factory=dict)
+    stage_of: dict[str, str] = field(default_factory=dict)  # by metric
     pretraining: list[Run] = field(default_factory=list)
     finetuning: dict[str, list[Run]] = field(default_factory=dict)  # by task
     chosen: dict[str, list[str]] = field(default_factory=dict)  # by task, each seed's grid point
@@ -65,12 +75,21 @@ class Arm:
         return [run for run in self.pretraining if run.result and not self.is_control]
 
     @property
-    def runs(self) -> list[Run]:
-        return [*self.pretraining, *(run for runs in self.finetuning.values() for run in runs)]
+    def stages(self) -> dict[str, list[Run]]:
+        return {PRETRAINING: self.pretraining} | self.finetuning
 
-    def add(self, metric: str, seed: int, score: Score, yardstick: Any) -> None:
+    @property
+    def runs(self) -> list[Run]:
+        return [run for runs in self.stages.values() for run in runs]
+
+    @property
+    def pretraining_metrics(self) -> list[str]:
+        """The held-out loss first."""
+        return [metric for metric, stage in self.stage_of.items() if stage == PRETRAINING]
+
+    def add(self, stage: str, metric: str, seed: int, score: Score, data: Any) -> None:
         self.scores.setdefault(metric, {}).setdefault(seed, []).append(score)
-        self.yardsticks[metric] = yardstick
+        self.stage_of[metric], self.scored_on[metric] = stage, data
 
 
 class Source(NamedTuple):
@@ -101,7 +120,7 @@ def read_sources(paths: Sequence[Path]) -> tuple[list[Source], dict[str, Arm]]:
 
 def _is_part(arm: Arm, other: Arm) -> bool:
     """Never if any of its runs gave no score, as that has to be shown."""
-    own, theirs = ({run.result["identity"] for run in x.runs if run.result} for x in (arm, other))
+    own, theirs = ({run.origin for run in x.runs if run.result} for x in (arm, other))
     return not arm.lost and bool(own) and own <= theirs
 
 
@@ -109,8 +128,8 @@ def _read_arms(manifest: Manifest, root: Path) -> dict[str, Arm]:
     arms: dict[str, Arm] = {}
     for cell in _cells(manifest):
         name, seed = cell["arm"], cell["seed"]
-        figures = manifest["paper"].get(name, {}).items()
-        paper = {metric: x for metric, x in figures if metric.rpartition("/")[0] in manifest["paper_tasks"]}
+        cited = manifest["paper"].get(name, {}).items()
+        paper = {metric: x for metric, x in cited if metric.rpartition("/")[0] in manifest["paper_tasks"]}
         arm = arms.setdefault(name, Arm(name, name == CONTROL, paper))
         arm.seeds.add(seed)
         for task in cell["finetune"]:
@@ -119,7 +138,7 @@ def _read_arms(manifest: Manifest, root: Path) -> dict[str, Arm]:
             run = _read_run(root / cell["pretrain"])
             arm.pretraining.append(run)
             if not run.result:
-                arm.lost.append(Lost(run.state, "pretraining", seed))
+                arm.lost.append(Lost(run.state, PRETRAINING))
                 continue
             if not arm.is_control:
                 _add_pretraining(arm, seed, run)
@@ -160,16 +179,15 @@ def _read_run(path: Path) -> Run:
 
 def _add_pretraining(arm: Arm, seed: int, run: Run) -> None:
     targets = scores.heldout_targets(run.result, run.config)
-    for metric in DIAGNOSTICS:
-        if metric in run.result["metrics"]:
-            arm.add(metric, seed, Score(run.result["metrics"][metric]), targets)
+    for metric, value in scores.pretraining_metrics(run.result).items():
+        arm.add(PRETRAINING, metric, seed, Score(value), targets)
 
 
 def _add_downstream(arm: Arm, seed: int, task: str, metrics: list[str], grid: dict[str, list[Run]]) -> None:
     """A task without a grid has one point, labelled ""."""
     runs = [(label, run) for label, repeats in grid.items() for run in repeats]
     arm.finetuning[task] += [run for _, run in runs]
-    arm.lost += [Lost(run.state, task, seed, label) for label, run in runs if not run.result]
+    arm.lost += [Lost(run.state, task, label) for label, run in runs if not run.result]
     # A point counts only with all its repeats: leaving out the diverged ones would flatter it.
     whole = {label: [run.result for run in x] for label, x in grid.items() if all(run.result for run in x)}
     if not whole or any(run.state == UNFINISHED for _, run in runs):
@@ -180,7 +198,7 @@ def _add_downstream(arm: Arm, seed: int, task: str, metrics: list[str], grid: di
     for result in whole[label]:
         for metric in metrics or [result["headline"]]:
             score = scores.downstream_score(result, task, metric)
-            arm.add(f"{task}/{metric}", seed, score, scores.scored_items(result))
+            arm.add(task, f"{task}/{metric}", seed, score, scores.scored_items(result))
 
 
 def _merit(result: Result) -> float:

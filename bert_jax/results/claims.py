@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bert_jax.results.arms import Arm, Source
+from bert_jax.results.arms import PRETRAINING, Arm, Source
 from bert_jax.results.contrasts import SEEDS, Contrast, Key, contrast
-from bert_jax.results.scores import DIAGNOSTICS, sign
+from bert_jax.results.scores import sign
 from bert_jax.results.statistics import ALPHA, MOST_SEEDS, Estimate, seeds_needed
 
 AGREES, DISAGREES, CANT_TELL = "agrees", "disagrees", "can't tell"
@@ -71,12 +71,12 @@ def _claims(source: Source) -> list[dict[str, Any]]:
 def _keys(claim: dict[str, Any], source: Source) -> list[Key]:
     if claim["arm"] not in source.arms or claim["against"] not in source.arms:
         return []
-    found = dict.fromkeys(metric for arm in source.arms.values() for metric in arm.scores)
+    found = {metric: stage for arm in source.arms.values() for metric, stage in arm.stage_of.items()}
     # What was planned but has no score still counts, as "can't tell".
     planned = source.manifest["metrics"]
     metrics = [x for x in claim["metrics"] if x in found or x.rpartition("/")[0] in planned]
     if not claim["metrics"]:
-        metrics = [metric for metric in found if metric not in DIAGNOSTICS]
+        metrics = [metric for metric in found if found[metric] != PRETRAINING]
         metrics += [task for task in planned if not any(x.startswith(f"{task}/") for x in metrics)]
     return [(source.arms[claim["arm"]].name, source.arms[claim["against"]].name, x) for x in metrics]
 

@@ -50,7 +50,7 @@ class Contrast:
 def contrast(arm: Arm, against: Arm, metric: str) -> Contrast | None:
     """None unless both have scores on the same data."""
     ours, theirs = arm.values(metric), against.values(metric)
-    if not ours or not theirs or arm.yardsticks[metric] != against.yardsticks[metric]:
+    if not ours or not theirs or arm.scored_on[metric] != against.scored_on[metric]:
         return None
     shared = [seed for seed in ours if seed in theirs]
     if len(shared) > 1:

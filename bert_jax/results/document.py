@@ -5,13 +5,14 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import NamedTuple
 
+from bert_jax.errors import printable
 from bert_jax.results import claims, settings, wording
 from bert_jax.results.arms import Arm, Run
 from bert_jax.results.contrasts import Contrast
-from bert_jax.results.scores import DIAGNOSTICS, HELDOUT_LOSSES
+from bert_jax.results.scores import FLOOR
 from bert_jax.results.table import Row, Table
 
-_TEXT_COLUMNS = ("metric", "arm", "reading", "verdict")
+_TEXT_COLUMNS = ("metric", "arm", "reading", "verdict", "targets")
 
 
 class Grid(NamedTuple):
@@ -47,7 +48,15 @@ def sections(table: Table, settings_too: bool = False) -> list[Section]:
         Section("The paper's figures", _paper_figures(table)),
         Section("Notes", bullets(_notes(table))),
     ]
-    return [section for section in found if section.blocks]
+    return [Section(title, [*map(_as_text, blocks)]) for title, blocks in found if blocks]
+
+
+def _as_text(block: Block) -> Block:
+    """Names are the user's, and may hold what a terminal would obey."""
+    if isinstance(block, Grid):
+        header, *rows = ([*map(printable, row)] for row in [block.header, *block.rows])
+        return Grid(header, rows)
+    return Bullets([*map(printable, block.items)]) if isinstance(block, Bullets) else printable(block)
 
 
 def bullets(items: list[str]) -> list[Block]:
@@ -57,7 +66,11 @@ def bullets(items: list[str]) -> list[Block]:
 def grid(records: list[dict[str, str]]) -> Grid:
     """Without the columns that are empty throughout."""
     names = dict.fromkeys(name for record in records for name in record)
-    header = [name for name in names if any(record.get(name) for record in records)]
+    header = [
+        name
+        for name in sorted(names, key=lambda name: name == "reading")
+        if any(record.get(name) for record in records)
+    ]
     return Grid(header, [[record.get(name, "") for name in header] for record in records])
 
 
@@ -131,10 +144,10 @@ def _evidence(one: claims.Evidence) -> dict[str, str]:
 
 def _pretrained_arms(table: Table) -> list[Arm]:
     """The baseline first. Of arms that differ only in fine-tuning, one stands for all."""
-    found: dict[frozenset[str], Arm] = {}
+    found: dict[frozenset[tuple[str, str]], Arm] = {}
     for arm in _baseline_first(table):
         if arm.pretrained:
-            found.setdefault(frozenset(run.result["identity"] for run in arm.pretrained), arm)
+            found.setdefault(frozenset(run.origin for run in arm.pretrained), arm)
     return list(found.values())
 
 
@@ -146,9 +159,8 @@ def loss_groups(table: Table) -> list[tuple[str, list[Arm]]]:
     """The arms whose losses are comparable, each group with the name of its held-out loss."""
     groups = collections.defaultdict(list)
     for arm in _pretrained_arms(table):
-        for loss in HELDOUT_LOSSES:
-            if loss in arm.scores:
-                groups[loss, arm.yardsticks[loss]].append(arm)
+        for loss in arm.pretraining_metrics[:1]:
+            groups[loss, arm.scored_on[loss]].append(arm)
     return [(loss, arms) for (loss, _), arms in groups.items()]
 
 
@@ -159,8 +171,10 @@ def _pretraining(table: Table) -> list[Block]:
     blocks: list[Block] = [f"{trained[0].name}: {settings.recipe(trained[0].pretrained[0])}."]
     if len(trained) < sum(bool(arm.pretrained) for arm in table.arms.values()):
         blocks.append("Pretraining that several arms share is shown under the first.")
-    if table.timing or any(_differs(trained, size) for size in _SIZES.values()):
-        blocks.append(grid([_cost(arm, table.timing) for arm in trained]))
+    own_masking = any(arm.pretrained[0].config["masking"].get("function") for arm in trained[1:])
+    if table.timing or own_masking or any(_differs(trained, size) for size in _SIZES.values()):
+        masks = [{"targets": settings.masking(arm.pretrained[0]) * own_masking} for arm in trained]
+        blocks.append(grid([_cost(arm, table.timing) | x for arm, x in zip(trained, masks, strict=True)]))
     groups = loss_groups(table)
     if len(groups) > 1:
         blocks.append(
@@ -170,21 +184,24 @@ def _pretraining(table: Table) -> list[Block]:
     rows = {(row.arm, row.metric): row for row in table.rows}
     for loss, arms in groups:
         records = [_losses(table, rows, arm, loss) for arm in arms]
-        frequencies = {"arm": "(word frequencies)", loss: number(rows[arms[0].name, "unigram_loss"].mean)}
-        blocks.append(grid([*records, frequencies]))
+        if floor := rows.get((arms[0].name, FLOOR)):
+            records.append({"arm": "(word frequencies)", loss: number(floor.mean)})
+        blocks.append(grid(records))
     return blocks
 
 
 def _losses(table: Table, rows: dict[tuple[str, str], Row], arm: Arm, loss: str) -> dict[str, str]:
     row = rows[arm.name, loss]
-    others = [x for x in DIAGNOSTICS if x not in (loss, "unigram_loss", "seen_mlm_loss")]
+    # The loss's training twin shows memorising. Other twins are left to JSON and CSV.
+    twins = {f"{kind}_{x}" for kind in ("train", "seen") for x in arm.pretraining_metrics} - {f"train_{loss}"}
+    others = [x for x in arm.pretraining_metrics[1:] if x != FLOOR and x not in twins]
     return {
         "arm": arm.name,
         "n": str(row.n),
         loss: number(row.mean),
         "sd": number(row.sd),
         **_difference(table.contrast(row)),
-        **{x: number(rows[arm.name, x].mean) if x in arm.scores else "" for x in others},
+        **{x: number(rows[arm.name, x].mean) for x in others},
         "reading": "" if table.downstream or len(table.arms) == 1 else row.reading,
     }
 

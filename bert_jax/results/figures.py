@@ -14,9 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from bert_jax.errors import printable
 from bert_jax.results.arms import Arm, Run
 from bert_jax.results.document import loss_groups
-from bert_jax.results.scores import HELDOUT_LOSSES
+from bert_jax.results.scores import FLOOR
 from bert_jax.results.table import HIGHER, LOWER, Row, Table
 from bert_jax.results.wording import ONE_CHECKPOINT, checkpoint_notes
 
@@ -54,7 +55,7 @@ def style() -> Iterator[None]:
 
 def forest(table: Table) -> list[Plot]:
     """Of the downstream metrics or, without any, of the held-out loss."""
-    metrics = list(table.downstream) or HELDOUT_LOSSES
+    metrics = list(table.downstream) or [loss for loss, _ in loss_groups(table)]
     rows = [row for row in table.rows if row.metric in metrics and row.delta is not None]
     # The control is so far off that it would squeeze the arms together.
     rows = [row for row in rows if not table.arms[row.arm].is_control] or rows
@@ -72,21 +73,21 @@ def forest(table: Table) -> list[Plot]:
         for row in rows:
             if row.metric == metric:
                 _difference(axes, arms.index(row.arm), row, table)
-        axes.set_title(metric)
+        axes.set_title(printable(metric))
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.grid(axis="y", color="#eeeeee")
     for axes in panels[len(metrics) :]:
         axes.remove()
     panels[0].set_yticks(range(len(arms)), map(_label, arms))
     panels[0].set_ylim(len(arms) - 0.5, -0.5)
-    figure.supxlabel(f"Difference from {table.baseline}", fontsize=9)
+    figure.supxlabel(f"Difference from {printable(table.baseline)}", fontsize=9)
     caption = "Differences with 95% intervals. A filled point passes the correction for many tests."
     caption = " ".join([caption, *checkpoint_notes(table)])
     return [Plot("differences", caption, figure)]
 
 
 def _label(name: str) -> str:
-    return textwrap.fill(name, 32)
+    return textwrap.fill(printable(name), 32)
 
 
 def _difference(axes: Axes, place: int, row: Row, table: Table) -> None:
@@ -102,7 +103,7 @@ def _difference(axes: Axes, place: int, row: Row, table: Table) -> None:
 def curves(table: Table) -> list[Plot]:
     """One plot for each group of comparable losses. An arm with no finished run is a group of its own."""
     started = [arm for arm in table.arms.values() if not arm.pretrained and not arm.is_control]
-    groups = loss_groups(table) + [(loss, [arm]) for arm in started for loss in HELDOUT_LOSSES]
+    groups = loss_groups(table) + [(loss, [arm]) for arm in started for loss in _logged_losses(arm)[:1]]
     plots: list[Plot] = []
     for loss, arms in groups:
         logs = {arm.name: [_log(run) for run in arm.pretrained or arm.pretraining] for arm in arms}
@@ -118,6 +119,13 @@ def curves(table: Table) -> list[Plot]:
     return plots
 
 
+def _logged_losses(arm: Arm) -> list[str]:
+    """The terms of its objective, or else their total."""
+    keys = dict.fromkeys(key for run in arm.pretraining for line in _log(run)[:1] for key in line)
+    names = [key.removeprefix("train/") for key in keys if key.startswith("train/") and key.endswith("loss")]
+    return sorted(names, key=lambda name: (not name.endswith("lm_loss"), name == "loss"))
+
+
 def _curve_figure(
     panels: dict[str, dict[str, list[Curve]]], loss: str, arms: list[Arm], order: list[str]
 ) -> Figure:
@@ -131,10 +139,10 @@ def _curve_figure(
             axes.fill_between(tokens, *band, color=_COLOURS[colour], alpha=0.18, linewidth=0)
             look = {"color": _COLOURS[colour], "linestyle": _DASHES[dashes % len(_DASHES)], "linewidth": 1.2}
             lines[name] = axes.plot(tokens, np.nanmean(losses, 0), **look)[0]
-        if unigram := arms[0].all_scores("unigram_loss"):
+        if unigram := arms[0].all_scores(FLOOR):
             level = axes.axhline(unigram[0].value, color="#888888", linestyle=":", linewidth=1)
             lines["(word frequencies)"] = level
-        axes.set(title=f"{title} {loss}", xlabel="tokens seen")
+        axes.set(title=f"{title} {printable(loss)}", xlabel="tokens seen")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     legend = figure.legend(lines.values(), ["name"] * len(lines), loc="outside right upper", frameon=False)
     for text, name in zip(legend.get_texts(), lines, strict=True):

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 
 from bert_jax.results import document, wording
-from bert_jax.results.scores import sign
+from bert_jax.results.scores import FLOOR, is_heldout, sign
 from bert_jax.results.table import HIGHER, LOWER, Row, Table
 
 _GREEK = {
@@ -69,10 +69,16 @@ def as_latex(table: Table) -> str:
         caption = f"Differences from {table.baseline}, with 95% intervals that are not corrected.{marks}"
         floats.extend(_floats(caption, _tabulars(table, compared, _difference, counts=False)))
     for loss, arms in document.loss_groups(table):
-        names, metrics = {arm.name for arm in arms}, (loss, f"train_{loss}", "unigram_loss")
-        losses = {x: [row for row in table.rows if row.metric == x and row.arm in names] for x in metrics}
+        names = {arm.name for arm in arms}
+        metrics = [
+            *(x for arm in arms for x in arm.pretraining_metrics if is_heldout(x)),
+            f"train_{loss}",
+            FLOOR,
+        ]
+        rows = [row for row in table.rows if row.arm in names]
+        losses = {x: mine for x in metrics if (mine := [row for row in rows if row.metric == x])}
         caption = (
-            f"{title * (not downstream)} Pretraining losses, comparable only within this table. {centre}."
+            f"{title * (not downstream)} Pretraining metrics, comparable only within this table. {centre}."
         )
         floats.extend(_floats(caption, _tabulars(table, losses, _score, counts=True)))
     verdicts = [f"{wording.claim_statement(x.claim)}. {wording.claim_verdict(x)}" for x in table.verdicts]
@@ -158,7 +164,7 @@ def _score(table: Table, row: Row, scale: int) -> Cell:
         return "--", 1
     style = ".1f" if scale == 100 else ".3f"
     text = format(scale * (row.median if table.median else row.mean), style)
-    if row.sd is not None and not table.median and row.metric != "unigram_loss":
+    if row.sd is not None and not table.median and row.metric != FLOOR:
         text += f" ± {scale * row.sd:{style}}"
     return "$" + text.replace("±", r"\pm") + "$" + _marks(table, row), len(text)
 

@@ -8,6 +8,7 @@ import re
 import textwrap
 from collections.abc import Callable
 
+from bert_jax.errors import printable
 from bert_jax.results.document import Block, Bullets, Grid, sections
 from bert_jax.results.latex import as_latex
 from bert_jax.results.table import Row, Table
@@ -69,7 +70,9 @@ def as_csv(table: Table) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(field.name for field in dataclasses.fields(Row))
-    writer.writerows(map(spreadsheet_cell, dataclasses.astuple(row)) for row in table.rows)
+    for row in table.rows:
+        cells = (dataclasses.asdict(row) | {"caveats": " ".join(row.caveats)}).values()
+        writer.writerow(spreadsheet_cell(printable(x) if isinstance(x, str) else x) for x in cells)
     return text.getvalue().removesuffix("\n")
 
 

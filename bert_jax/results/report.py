@@ -8,8 +8,9 @@ from pathlib import Path
 
 import jinja2
 
-from bert_jax.errors import UserError
-from bert_jax.results import document, figures, wording
+from bert_jax.errors import UserError, printable
+from bert_jax.results import document, figures
+from bert_jax.results.caveats import counted, listed
 from bert_jax.results.document import Bullets, Grid, Section
 from bert_jax.results.table import Table
 from bert_jax.storage import atomic
@@ -36,7 +37,7 @@ def write_report(table: Table, out: Path, folder: Path | None = None) -> list[Pa
     environment.tests |= {"grid": lambda x: isinstance(x, Grid), "bullets": lambda x: isinstance(x, Bullets)}
     title = ", ".join(source.manifest["name"] for source in table.sources)
     page = environment.get_template("report.html").render(
-        title=title, sections=_sections(table), images=images
+        title=printable(title), sections=_sections(table), images=images
     )
     with atomic(out) as draft:
         draft.write_text(page, encoding="utf-8")
@@ -59,7 +60,7 @@ def _sections(table: Table) -> list[Section]:
         Section("The paper's claims", rest.pop("The paper's claims", [])),
         Section("Pretraining", rest.pop("Pretraining", [])),  # unfinished runs have only their curves
         *map(Section._make, rest.items()),
-        Section("Provenance", document.bullets(_provenance(table))),
+        Section("Provenance", document.bullets([*map(printable, _provenance(table))])),
     ]
     return [Section("", [block for block in opening if not isinstance(block, Grid)]), *found]
 
@@ -78,11 +79,13 @@ def _provenance(table: Table) -> list[str]:
             None
         )
         facts["Versions"][", ".join(f"{name} {version}" for name, version in made["versions"].items())] = None
+        if "code" in made:
+            facts[f"Code ({run.config['kind']})"][run.code] = None
         facts["Tokenizer hash"][inputs["tokenizer"]] = None
         if "corpus" in inputs:
             facts["Corpus"][f"{', '.join(run.config['corpus'])} (hash {inputs['corpus']})"] = None
         for split, source in run.config.get("sources", {}).items():
             facts[f"Data ({split})"][f"{source} (hash {inputs[split]})"] = None
     states = collections.Counter(run.state for run in runs)
-    counts = wording.listed(wording.counted(count, f"{state} run") for state, count in states.items())
+    counts = listed(counted(count, f"{state} run") for state, count in states.items())
     return [f"{counts}.", *(f"{name}: {value}" for name, values in facts.items() for value in values)]

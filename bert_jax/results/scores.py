@@ -6,18 +6,8 @@ from typing import Any, NamedTuple
 from bert_jax.errors import unknown
 from bert_jax.runs.folder import Result
 
-HELDOUT_LOSSES = ("mlm_loss", "lm_loss")
-DIAGNOSTICS = (
-    *HELDOUT_LOSSES,
-    "unigram_loss",
-    "train_mlm_loss",
-    "train_lm_loss",
-    "seen_mlm_loss",
-    "mlm_accuracy",
-    "lm_accuracy",
-    "nsp_accuracy",
-)
-PLATEAU, MEMORISED = "plateau", "memorised"
+FLOOR = "unigram_loss"
+_TOKEN_LOSSES = ("mlm_loss", "lm_loss")
 
 # Copying the targets that were left unmasked already takes up to a tenth off the word-frequency loss.
 _PLATEAU_SHARE = 0.9
@@ -36,6 +26,25 @@ class Score(NamedTuple):
 def sign(metric: str) -> int:
     """+1 if higher is better."""
     return -1 if metric.endswith(("loss", "mse", "error", "perplexity")) else 1
+
+
+def pretraining_metrics(result: Result) -> dict[str, float]:
+    """Whatever the objective reported, its held-out loss first. Sizes and speeds are no scores."""
+    metrics = {
+        name: value
+        for name, value in result["metrics"].items()
+        if name != "examples" and not name.endswith("_per_second") and math.isfinite(value)
+    }
+
+    def rank(name: str) -> tuple[bool, ...]:
+        return not is_heldout(name), name not in _TOKEN_LOSSES, not name.endswith("loss")
+
+    return {name: metrics[name] for name in sorted(metrics, key=rank)}
+
+
+def is_heldout(metric: str) -> bool:
+    """Whether a pretraining metric is the model's own, on held-out text."""
+    return metric != FLOOR and not metric.startswith(("train_", "seen_"))
 
 
 def downstream_score(result: Result, task: str, metric: str) -> Score:
@@ -70,19 +79,21 @@ def heldout_targets(result: Result, config: dict[str, Any]) -> tuple[Any, ...]:
     """Equal for runs whose losses are comparable. The word-frequency loss fingerprints the targets."""
     inputs, metrics, heldout = result["provenance"]["inputs"], result["metrics"], config["heldout"]
     length = heldout["max_length"] or config["data"]["max_length"]
-    targets = "lm_loss" in metrics, round(metrics.get("unigram_loss", 0.0), 5)
+    targets = "lm_loss" in metrics, round(metrics.get(FLOOR, 0.0), 5)
     return inputs["corpus"], inputs["tokenizer"], length, heldout["max_tokens"], *targets
 
 
-def pretraining_fault(result: Result) -> str | None:
+def pretraining_faults(result: Result) -> list[str]:
     metrics = result["metrics"]
-    name = "lm_loss" if "lm_loss" in metrics else "mlm_loss"
-    if name not in metrics:
-        return None
-    loss, unigram = metrics[name], metrics["unigram_loss"]
+    name = next((name for name in _TOKEN_LOSSES if name in metrics), None)
+    if name is None or FLOOR not in metrics:
+        return []
+    loss, floor = metrics[name], metrics[FLOOR]
     if f"seen_{name}" in metrics:
         # Each is set against word frequencies, as one text may simply be easier than the other.
-        memorised = (loss - unigram) - (metrics[f"seen_{name}"] - metrics["seen_unigram_loss"]) > _SEEN_GAP
+        memorised = (loss - floor) - (metrics[f"seen_{name}"] - metrics[f"seen_{FLOOR}"]) > _SEEN_GAP
     else:
-        memorised = result["data"]["epochs"] > 1 and loss - metrics[f"train_{name}"] > _TRAINING_GAP
-    return MEMORISED if memorised else PLATEAU if loss > _PLATEAU_SHARE * unigram else None
+        memorised = result["data"]["epochs"] > 1 and loss - metrics.get(f"train_{name}", loss) > _TRAINING_GAP
+    if memorised:
+        return ["Memorised the corpus (much better on text that was trained on than on held-out text)"]
+    return ["Never left the word-frequency plateau"] * (loss > _PLATEAU_SHARE * floor)

@@ -5,11 +5,10 @@ from typing import Any
 
 from bert_jax.config.overrides import flatten
 from bert_jax.config.sections import FinetuneConfig, PretrainConfig
-from bert_jax.results.arms import Arm, Run
+from bert_jax.results.arms import PRETRAINING, Arm, Run
 from bert_jax.runs.folder import requested_settings
 
 _BOOKKEEPING = ("format_version", "identity", "kind", "requested", "seed")
-_PRETRAINING = ""
 Settings = dict[str, dict[str, Any]]  # by stage: pretraining, or a task
 
 
@@ -17,16 +16,21 @@ def recipe(run: Run) -> str:
     config, data = run.config, run.result["data"]
     model, train = config["model"], config["train"]
     size = f"{model['num_layers']}×{model['hidden_size']}, vocabulary {model['vocab_size']:,}"
-    masking = (
-        f"{config['masking']['rate']:.0%} masking" if "mlm_loss" in run.result["metrics"] else "no masks"
-    )
     sample = "" if config["data"]["max_tokens"] is None else f"a {data['epoch_tokens']:,}-token sample of "
     return (
         f"{config['preset_or_model']} ({size}), {train['optimizer']} at {train['learning_rate']:g}, "
-        f"{masking}, {run.result['provenance']['precision']}; "
+        f"{masking(run)}, {run.result['provenance']['precision']}; "
         f"{train['steps']:,} steps of {train['batch_size']}×{config['data']['max_length']} tokens, "
         f"{data['epochs']:.2f} epochs of {sample}a corpus of {data['corpus_tokens']:,} tokens"
     )
+
+
+def masking(run: Run) -> str:
+    """A user's function need not follow `masking.rate`, so its share is the measured one."""
+    settings, share = run.config["masking"], run.result["data"].get("target_share")
+    if settings.get("function"):
+        return "own masking" if share is None else f"{share:.0%} masking (measured)"
+    return "no masks" if "lm_loss" in run.result["metrics"] else f"{settings['rate']:.0%} masking"
 
 
 def differences(arms: list[Arm]) -> dict[str, list[str]]:
@@ -49,8 +53,8 @@ def _settings(arm: Arm) -> Settings:
     if configs := [run.config for run in arm.pretraining if run.config]:
         stored = flatten({key: value for key, value in configs[0].items() if key not in _BOOKKEEPING})
         # A setting that is newer than the run had its default.
-        found[_PRETRAINING] = stored | requested_settings(PretrainConfig()) | stored
-        found[_PRETRAINING]["seed"] = sorted(arm.seeds)
+        found[PRETRAINING] = stored | requested_settings(PretrainConfig()) | stored
+        found[PRETRAINING]["seed"] = sorted(arm.seeds)
     for task, runs in arm.finetuning.items():
         if config := next((run.config for run in runs if run.config), None):
             # As requested: the resolved settings would repeat the architecture.

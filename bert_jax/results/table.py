@@ -2,16 +2,16 @@
 
 import collections
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from bert_jax.errors import UserError, unknown
 from bert_jax.results import claims
-from bert_jax.results.arms import Arm, Source, read_sources
+from bert_jax.results.arms import PRETRAINING, Arm, Source, read_sources
+from bert_jax.results.caveats import Caveat, find_caveats
 from bert_jax.results.contrasts import Contrast, Key, corrected
-from bert_jax.results.scores import DIAGNOSTICS
 from bert_jax.results.statistics import ALPHA, ROUNDING
 
 HIGHER, LOWER, BY_CHANCE, UNCLEAR = "higher", "lower", "could be chance", "can't tell"
@@ -36,6 +36,7 @@ class Row:
     detectable: float | None = None
     ci_covers: str | None = None
     reading: str = "no result"
+    caveats: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Table:
     rows: list[Row]
     contrasts: dict[Key, Contrast]
     verdicts: list[claims.Verdict]
+    caveats: list[Caveat]
+    stage_of: dict[str, str]  # by metric
     median: bool = False  # whether to show it
     timing: bool = False
 
@@ -54,7 +57,7 @@ class Table:
         """By metric."""
         found = collections.defaultdict(list)
         for row in self.rows:
-            if row.metric not in DIAGNOSTICS:
+            if self.stage_of[row.metric] != PRETRAINING:
                 found[row.metric].append(row)
         return dict(found)
 
@@ -71,8 +74,8 @@ def build_table(
     arms = {arm.name: arm for arm in named.values()}
     base = _find(baseline, named) if baseline else next(iter(arms.values()))
 
-    found = dict.fromkeys(metric for arm in arms.values() for metric in arm.scores)
-    metrics = [x for x in found if x not in DIAGNOSTICS] + [x for x in DIAGNOSTICS if x in found]
+    stage_of = {metric: stage for arm in arms.values() for metric, stage in arm.stage_of.items()}
+    metrics = sorted(stage_of, key=lambda metric: stage_of[metric] == PRETRAINING)
     claimed = [key for source in sources for key in claims.tested(source)]
     # Whether pretraining helps at all, and how its losses compare, are questions apart from the study's.
     families: dict[str, list[Key]] = {"arms": claimed, "control": [], "diagnostics": []}
@@ -80,7 +83,9 @@ def build_table(
         for arm in arms.values():
             if arm is not base:
                 control = arm.is_control or base.is_control
-                family = "diagnostics" if metric in DIAGNOSTICS else "control" if control else "arms"
+                family = (
+                    "diagnostics" if stage_of[metric] == PRETRAINING else "control" if control else "arms"
+                )
                 families[family].append((arm.name, base.name, metric))
     contrasts: dict[Key, Contrast] = {}
     for keys in families.values():
@@ -90,10 +95,12 @@ def build_table(
         _row(arm, base, metric, contrasts.get((arm.name, base.name, metric)))
         for metric in metrics
         for arm in arms.values()
-        if metric in arm.scores or metric.rpartition("/")[0] in _unscored(arm)
+        if metric in arm.scores or stage_of[metric] in _unscored(arm)
     ]
+    caveats = find_caveats(list(arms.values()))
+    rows = [replace(row, caveats=_bearing_on(row.arm, stage_of[row.metric], caveats)) for row in rows]
     verdicts = [verdict for source in sources for verdict in claims.judge(source, contrasts)]
-    return Table(sources, arms, base.name, rows, contrasts, verdicts, median, timing)
+    return Table(sources, arms, base.name, rows, contrasts, verdicts, caveats, stage_of, median, timing)
 
 
 def _find(name: str, arms: dict[str, Arm]) -> Arm:
@@ -105,7 +112,11 @@ def _find(name: str, arms: dict[str, Arm]) -> Arm:
 
 
 def _unscored(arm: Arm) -> set[str]:
-    return arm.finetuning.keys() - {metric.rpartition("/")[0] for metric in arm.scores}
+    return arm.finetuning.keys() - set(arm.stage_of.values())
+
+
+def _bearing_on(arm: str, stage: str, caveats: list[Caveat]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(x.text for x in caveats if x.arm == arm and x.stage in (PRETRAINING, stage)))
 
 
 def _row(arm: Arm, base: Arm, metric: str, found: Contrast | None) -> Row:

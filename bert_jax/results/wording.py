@@ -1,12 +1,11 @@
 """What a table's numbers support, in words."""
 
 import collections
-from collections.abc import Iterable
 from typing import Any
 
 from bert_jax.results import claims, contrasts
-from bert_jax.results.arms import DIVERGED, Arm, Lost
-from bert_jax.results.scores import MEMORISED, PLATEAU, dev_metric, pretraining_fault
+from bert_jax.results.arms import PRETRAINING
+from bert_jax.results.caveats import listed
 from bert_jax.results.table import BY_CHANCE, HIGHER, LOWER, ONE_SEED, Row, Table
 
 ONE_CHECKPOINT = "†"
@@ -16,24 +15,11 @@ _RELATIONS = {
     "no-worse": "is at most {margin:g} worse than {against}",
     "equal": "is within {margin:g} of {against}",
 }
-_FAULTS = {
-    PLATEAU: "Never left the word-frequency plateau, so comparisons are of noise",
-    MEMORISED: "Memorised the corpus (much better on text that was trained on than on held-out text)",
-}
 _LEFT_OUT = {
     contrasts.BOTH: "",
     contrasts.REPEATS: ", nor the choice of test items",
     contrasts.ITEMS: ", nor any fine-tuning noise",
 }
-
-
-def listed(items: Iterable[str], last: str = "and") -> str:
-    *most, final = items
-    return f"{', '.join(most)} {last} {final}" if most else final
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def titles(table: Table) -> list[str]:
@@ -111,56 +97,21 @@ def claim_verdict(verdict: claims.Verdict) -> str:
 
 
 def warnings(table: Table) -> list[str]:
-    """Runs that gave no score, and scores that can't be taken at face value."""
-    arms = list(table.arms.values())
-    lost = [f"{arm.name}: {_losses(arm.lost)}." for arm in arms if arm.lost]
-    if any(not one.point and one.stage != "pretraining" for arm in arms for one in arm.lost):
-        lost.append("A seed counts for a task only if all its fine-tuning runs finished.")
-    faults = []
-    for fault, words in _FAULTS.items():
-        shares = {
-            arm.name: (
-                sum(pretraining_fault(run.result) == fault for run in arm.pretrained),
-                len(arm.pretrained),
-            )
-            for arm in arms
-        }
-        faults += _naming(words, shares, "seeds")
-    chance = [
-        line
-        for metric in table.downstream
-        for line in _naming(f"At chance on {metric}", _runs_at_chance(arms, metric), "runs")
-    ]
-    return lost + faults + chance + _fewer_pairs(table)
+    """Each caveat once, after the arms and tasks that it concerns."""
+    places: dict[str, dict[str, list[str]]] = collections.defaultdict(lambda: collections.defaultdict(list))
+    for arm, stage, text in table.caveats:
+        places[text][stage].append(arm)
+    return [f"{_place(table, arms)}: {text}" for text, arms in places.items()] + _fewer_pairs(table)
 
 
-def _losses(lost: list[Lost]) -> str:
-    parts = []
-    for state in sorted({one.state for one in lost}):
-        mine = [one for one in lost if one.state == state]
-        places = dict.fromkeys(
-            f"{one.stage} at {one.point}, passed over" if one.point and state == DIVERGED else one.stage
-            for one in mine
-        )
-        parts.append(f"{counted(len(mine), f'{state} run')} ({'; '.join(places)})")
-    return listed(parts)
-
-
-def _runs_at_chance(arms: list[Arm], metric: str) -> dict[str, tuple[int, int]]:
-    """The control is expected to be."""
-    margins = {
-        arm.name: [x.over_chance for x in arm.all_scores(metric)] for arm in arms if not arm.is_control
-    }
-    return {name: (sum(x is not None and x <= 0 for x in mine), len(mine)) for name, mine in margins.items()}
-
-
-def _naming(words: str, shares: dict[str, tuple[int, int]], unit: str) -> list[str]:
-    names = [
-        name if some == total else f"{name} ({some} of {total} {unit})"
-        for name, (some, total) in shares.items()
-        if some
-    ]
-    return [f"{words}: {', '.join(names)}."] if names else []
+def _place(table: Table, arms_by_stage: dict[str, list[str]]) -> str:
+    stages = collections.defaultdict(list)
+    for stage, arms in arms_by_stage.items():
+        everyone = 1 < len(arms) == len(table.arms)
+        stages["Every arm" if everyone else listed(arms)].append(stage)
+    return "; ".join(
+        arms if PRETRAINING in tasks else f"{arms}, on {listed(tasks)}" for arms, tasks in stages.items()
+    )
 
 
 def _fewer_pairs(table: Table) -> list[str]:
@@ -207,11 +158,8 @@ def grid_choices(table: Table) -> list[str]:
     lines = []
     for task in dict.fromkeys(task for arm in table.arms.values() for task in arm.chosen):
         arms = [arm for arm in table.arms.values() if task in arm.chosen]
-        results = [run.result for arm in arms for run in arm.finetuning[task] if run.result]
-        on_dev = all(map(dev_metric, results))
-        basis = "on its dev data" if on_dev else "by the reported score, which flatters every arm"
         choices = "; ".join(f"{arm.name}: {' / '.join(dict.fromkeys(arm.chosen[task]))}" for arm in arms)
-        lines.append(f"For {task}, each checkpoint's grid point was chosen {basis}. {choices}.")
+        lines.append(f"For {task}, the checkpoints' best grid points were these. {choices}.")
     return lines
 
 

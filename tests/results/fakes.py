@@ -1,7 +1,10 @@
 """Folders like those that studies write, with made-up scores."""
 
+import base64
 import json
+import re
 from dataclasses import asdict
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -38,6 +41,13 @@ _FINETUNING["requested"] = flatten(FinetuneConfig())
 def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps({"format_version": 1} | content))
+
+
+def amend(folder, runs, **fields):
+    """Adds to the results of the runs that match the glob `runs`."""
+    for path in folder.glob(f"{runs}/result.json"):
+        result = json.loads(path.read_text())
+        write(path, result | {k: result[k] | x if isinstance(x, dict) else x for k, x in fields.items()})
 
 
 def pretraining(folder, seed=0, state=None, settings=(), tokenizer="t", epochs=0.5, seconds=123.0, **metrics):
@@ -123,6 +133,12 @@ def manifest(cells, tasks):
     }
     paper = {"paper": {}, "paper_source": "A paper, Table 1", "paper_tasks": [], "claims": []}
     return texts | paper | {"notes": [], "grids": {}, "metrics": {task: [] for task in tasks}, "cells": cells}
+
+
+def plots(report):
+    """The texts in each of a report's plots, which must be well-formed."""
+    images = re.findall(r"base64,([^\"]+)", report.read_text(encoding="utf-8"))
+    return [set(ElementTree.fromstring(base64.b64decode(image)).itertext()) for image in images]
 
 
 def claim(arm, direction, margin, against="base", metrics=()):

@@ -1,8 +1,6 @@
-import base64
 import csv
 import io
 import re
-from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
@@ -34,7 +32,7 @@ def test_markdown_gives_the_names_back(results):
         "".join(x.content for x in token.children if x.type == "text") for token in tokens if token.children
     ]
     assert set(NAMES) <= set(texts)
-    assert {f"{name}: 1 diverged run (sst2)." for name in NAMES[-2:]} <= set(texts)
+    assert any(text.startswith("# one and 1. two, on sst2: 1 diverged run.") for text in texts)
 
 
 def test_latex(results):
@@ -53,8 +51,7 @@ def test_the_report_is_self_contained_and_names_stay_text(results, tmp_path):
     page = files[0].read_text(encoding="utf-8")
     assert "&lt;b&gt;bold" in page and "bert-jax run test" in page
     assert not re.search(r"<b>|<script|<link|href=|url\(|src=\"(?!data:)", page)
-    plots = [ElementTree.fromstring(base64.b64decode(x)) for x in re.findall(r"base64,([^\"]+)", page)]
-    assert [set(NAMES) <= set(plot.itertext()) for plot in plots] == [True, True]
+    assert [set(NAMES) <= texts for texts in fakes.plots(files[0])] == [True, True]
 
 
 def test_reports_of_unfinished_and_single_runs(tmp_path):

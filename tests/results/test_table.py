@@ -69,8 +69,8 @@ def test_lost_runs_are_shown_and_take_their_seed_along(tmp_path):
     ]
     assert (found["a"].n, found["a"].delta) == (2, pytest.approx(0.02))
     words = text(tmp_path)
-    assert "a: 1 diverged run (sst2)" in words and "c: 3 diverged runs (pretraining)" in words
-    assert "b: 1 diverged run (sst2) and 1 unfinished run (sst2)" in words
+    assert "a and b, on sst2: 1 diverged run." in words and "c: 3 diverged runs." in words
+    assert "b, on sst2: 1 unfinished run." in words and "3 diverged runs" in found["c"].caveats[0]
     assert "differences of a and b use only the seeds shared with base" in words
 
 
@@ -114,7 +114,8 @@ def test_a_grid_point_is_chosen_for_each_checkpoint(tmp_path):
     row = rows(study(tmp_path / "a", {"base": seeds}, grids=grids))["base"]
     assert (row.n, row.mean) == (2, pytest.approx(0.75))
     words = text(tmp_path / "a")
-    assert "flatters every arm. base: fast / slow" in words and "sst2 at fast, passed over" in words
+    assert "base: fast / slow" in words and "1 diverged run at fast, so that point is passed over" in words
+    assert "flatters" in words and "flatters" in row.caveats[-1]
 
     runs = [{"accuracy": 0.7, "dev_accuracy": 0.9}, {"accuracy": 0.8, "dev_accuracy": 0.6}]
     assert rows(study(tmp_path / "b", {"base": [runs]}, grids=grids))["base"].mean == 0.7
@@ -146,7 +147,11 @@ def test_scores_at_chance_are_flagged(tmp_path):
         "stsb": {arm: [{"spearman": 0.2}] * 2 for arm in ("base", "a")},
     }
     words = text(study(tmp_path, tasks=tasks))
-    assert "At chance on sst2/accuracy: base, a (1 of 2 runs)." in words and words.count("At chance") == 2
+    assert (
+        "base, on sst2: At chance on accuracy." in words
+        and "a, on sst2: At chance on accuracy, in 1 of 2" in words
+    )
+    assert "Every arm, on mrpc: At chance on f1." in words and words.count("At chance") == 3
     assert "No verdict rests on mrpc/f1, where every arm is at chance." in words
 
 

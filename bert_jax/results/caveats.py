@@ -1,0 +1,92 @@
+"""What qualifies each arm's scores. Every format shows it, so that no score travels without it."""
+
+import collections
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from bert_jax.results import scores
+from bert_jax.results.arms import DIVERGED, PRETRAINING, Arm, Run
+
+
+class Caveat(NamedTuple):
+    arm: str
+    stage: str  # a task, or PRETRAINING, which bears on all the arm's scores
+    text: str
+
+
+def find_caveats(arms: list[Arm]) -> list[Caveat]:
+    found = [
+        Caveat(arm.name, stage, text)
+        for kind in (_lost_runs, _recorded, _failed_to_learn, _grid_choices)
+        for arm in arms
+        for stage, text in kind(arm)
+    ]
+    return list(dict.fromkeys([*_mixed_code(arms), *found]))
+
+
+def listed(items: Iterable[str], last: str = "and") -> str:
+    *most, final = items
+    return f"{', '.join(most)} {last} {final}" if most else final
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _lost_runs(arm: Arm) -> Iterator[tuple[str, str]]:
+    for (state, stage, point), count in collections.Counter(arm.lost).items():
+        if point and state == DIVERGED:
+            yield stage, f"{counted(count, 'diverged run')} at {point}, so that point is passed over."
+        else:
+            yield stage, f"{counted(count, f'{state} run')}. A seed counts only with all its runs."
+
+
+def _recorded(arm: Arm) -> Iterator[tuple[str, str]]:
+    for stage, runs in arm.stages.items():
+        for run in runs:
+            # Results without "caveats" have them as notes, after the one that says what was scored.
+            for text in [*run.result.get("notes", [])[1:], *run.result.get("caveats", [])]:
+                yield stage, text
+
+
+def _failed_to_learn(arm: Arm) -> Iterator[tuple[str, str]]:
+    """The control is not expected to learn."""
+    faults = collections.Counter(x for run in arm.pretrained for x in scores.pretraining_faults(run.result))
+    for fault, count in faults.items():
+        yield PRETRAINING, f"{fault}{_share(count, len(arm.pretrained), 'seeds')}."
+    for metric, stage in arm.stage_of.items():
+        margins = [score.over_chance for score in arm.all_scores(metric)]
+        if not arm.is_control and (count := sum(x is not None and x <= 0 for x in margins)):
+            name = metric.removeprefix(f"{stage}/")
+            yield stage, f"At chance on {name}{_share(count, len(margins), 'runs')}."
+
+
+def _share(count: int, total: int, unit: str) -> str:
+    return "" if count == total else f", in {count} of {total} {unit}"
+
+
+def _grid_choices(arm: Arm) -> Iterator[tuple[str, str]]:
+    for task in arm.chosen:
+        if not all(scores.dev_metric(run.result) for run in arm.finetuning[task] if run.result):
+            yield task, "The grid point was chosen by the reported score, which flatters it."
+
+
+def _mixed_code(arms: list[Arm]) -> Iterator[Caveat]:
+    for name, is_pretraining in [("Pretraining", True), ("Fine-tuning", False)]:
+        codes = {
+            (arm.name, stage): found
+            for arm in arms
+            for stage, runs in arm.stages.items()
+            if (stage == PRETRAINING) == is_pretraining and (found := _codes(runs))
+        }
+        if len(set().union(*codes.values())) > 1:
+            for (arm, stage), found in codes.items():
+                pooled = ", and these scores pool them" * (len(found) > 1)
+                text = (
+                    f"{name} runs in this table differ in their code{pooled}: here {listed(sorted(found))}."
+                )
+                yield Caveat(arm, stage, text)
+
+
+def _codes(runs: list[Run]) -> set[str]:
+    return {run.code for run in runs if run.result}
