@@ -2,10 +2,10 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -22,15 +22,17 @@ from bert_jax.models.bundle import Bundle
 from bert_jax.models.forward import Runner
 from bert_jax.models.hardware import resolve_precision
 from bert_jax.models.model import Outputs, Params, Transformer
-from bert_jax.models.resident import resident
+from bert_jax.models.weights import Weights
 from bert_jax.retrieval import Embedder, Reranker, search
 from bert_jax.tasks.base import Prediction, Records, Task, slices, softmax
 from bert_jax.tasks.catalogue import TASKS, task_of
 from bert_jax.tasks.checks import InputCounts
 from bert_jax.tasks.classification import encode_texts
 from bert_jax.tasks.streams import in_chunks, run_chunks
+from bert_jax.tokenization import Tokenizer
 
 Input = str | Sequence[str] | Mapping[str, Any]
+Made = TypeVar("Made")
 
 
 class Model:
@@ -43,15 +45,34 @@ class Model:
                 f"The length must be at least {SHORTEST_LENGTH}, not {self.settings['max_length']}."
             )
         check_length("max_length", self.settings.get("max_length"), bundle.spec)
-        self.bundle = replace(bundle, params=resident(bundle.params))
+        self._weights = Weights(bundle.params)
+        self._bundle = replace(bundle, params=self._weights.current())
+        self._made: dict[Callable[..., Any], Any] = {}
         self.module = Transformer(bundle.spec, bundle.heads, resolve_precision(precision))
-        self.tokenizer = bundle.tokenizer
-        self.labels = bundle.labels
 
-    @functools.cached_property
+    @property
     def params(self) -> Params:
-        """For `module.apply({"params": params}, ...)`."""
-        return jax.device_put(self.bundle.params)
+        """For `module.apply({"params": params}, ...)`. Every method follows an assignment or an edit."""
+        return self._weights.editable()
+
+    @params.setter
+    def params(self, params: Params) -> None:
+        self._weights.assign(params)
+
+    @property
+    def bundle(self) -> Bundle:
+        """With the weights in force."""
+        if (params := self._weights.current()) is not self._bundle.params:
+            self._bundle, self._made = replace(self._bundle, params=params), {}
+        return self._bundle
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._bundle.tokenizer
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._bundle.labels
 
     @property
     def max_length(self) -> int:
@@ -64,17 +85,23 @@ class Model:
     def task(self) -> Task:
         return task_of(self.bundle, self.settings)
 
-    @functools.cached_property
+    @property
     def _runner(self) -> Runner:
-        return Runner.lasting(self.module, self.bundle.params)
+        return self._lasting(Runner.lasting, self.module, self.bundle.params)
 
-    @functools.cached_property
+    @property
     def embedder(self) -> Embedder:
-        return Embedder(self.bundle, self.module.precision, self.settings)
+        return self._lasting(Embedder, self.bundle, self.module.precision, self.settings)
 
-    @functools.cached_property
+    @property
     def reranker(self) -> Reranker:
-        return Reranker(self.bundle, self.module.precision, self.settings)
+        return self._lasting(Reranker, self.bundle, self.module.precision, self.settings)
+
+    def _lasting(self, make: Callable[..., Made], *arguments: Any) -> Made:
+        """Made once, and again when the weights change."""
+        if make not in self._made:
+            self._made[make] = make(*arguments)
+        return self._made[make]
 
     def predict(self, inputs: Iterable[Input], top_k: int = 1) -> list[Prediction]:
         """One prediction for each input, in order.
@@ -196,7 +223,8 @@ class Model:
         length = inputs["input_ids"].shape[1]
         padding = min(row_length(length), self.bundle.spec.max_positions) - length
         padded = {name: np.pad(x, [(0, 0), (0, padding)]) for name, x in inputs.items()}
-        found = jax.device_get(_encode(self.module, hidden_states, attentions, self.params, padded))
+        params = self._lasting(jax.device_put, self.bundle.params)
+        found = jax.device_get(_encode(self.module, hidden_states, attentions, params, padded))
         return found._replace(
             last_hidden_state=found.last_hidden_state[:, :length],
             hidden_states=tuple(x[:, :length] for x in found.hidden_states),
@@ -204,11 +232,11 @@ class Model:
             logits=found.logits[:, :length] if self.bundle.heads.classifier == "token" else found.logits,
         )
 
-    def export(self, folder: str | Path) -> None:
+    def export(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Writes a folder that `transformers` loads, and sentence-transformers if it embeds or reranks."""
         from bert_jax.hub.export import export
 
-        export(replace(self.bundle, params=jax.device_get(self.bundle.params)), folder)
+        export(replace(self.bundle, params=jax.device_get(self.bundle.params)), folder, overwrite)
 
 
 def load(

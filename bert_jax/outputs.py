@@ -5,15 +5,25 @@ Each output is marked with a hash of its name and bytes. Once edited or renamed,
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from bert_jax.cache import file_digest, folder_digest, recall, remember
-from bert_jax.errors import UserError
+from bert_jax.errors import UserError, naming_a_full_disk
 from bert_jax.storage import digest
 
 _ATTRIBUTE = "user.bert_jax"
+
+
+@contextlib.contextmanager
+def writing_output(out: Path, source: str, overwrite: bool) -> Iterator[None]:
+    """Goes around all the work that makes the file `out` from `source`, so that a refusal comes at once."""
+    refuse_inside([source], out)
+    refuse_overwrite(out, overwrite)
+    with naming_a_full_disk(out):
+        yield
+    mark_as_ours(out)
 
 
 def refuse_inside(sources: Iterable[str], out: Path) -> None:

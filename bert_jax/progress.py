@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from bert_jax.errors import printable
+
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 30
@@ -29,7 +31,7 @@ class Display(logging.Handler):
         self._last_lines: dict[str, float] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        line = "Note: " * (record.levelno > logging.INFO) + record.getMessage()
+        line = "Note: " * (record.levelno > logging.INFO) + printable(record.getMessage())
         if (bar := getattr(record, "bar", None)) is None:
             if line not in self._said:  # a study reads the same data for every run
                 print(line, file=sys.stderr)
@@ -51,7 +53,7 @@ class Display(logging.Handler):
             columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
             self._bars = Progress(
                 *columns,
-                "{task.fields[status]}",
+                TextColumn("{task.fields[status]}", markup=False),
                 console=Console(stderr=True),
                 transient=True,
                 refresh_per_second=2,
@@ -59,8 +61,8 @@ class Display(logging.Handler):
             )
             self._bars.start()
         if title not in self._rows:
-            self._rows[title] = self._bars.add_task(title, total=steps, status=status)
-        self._bars.update(self._rows[title], completed=step, status=status)
+            self._rows[title] = self._bars.add_task(printable(title), total=steps, status="")
+        self._bars.update(self._rows[title], completed=step, status=printable(status))
         if step == steps:
             self._bars.remove_task(self._rows.pop(title))
         if not self._rows:

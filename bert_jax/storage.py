@@ -31,6 +31,14 @@ def atomic(path: Path) -> Iterator[Path]:
 
     A file replaces an existing one. A folder replaces only an empty one.
     """
+    with drafting(path) as draft:
+        yield draft
+        draft.replace(path.resolve())
+
+
+@contextlib.contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Yields an unused path beside `path`, and removes whatever is left there."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     remove_drafts(path.parent, glob.escape(path.name))
@@ -42,7 +50,6 @@ def atomic(path: Path) -> Iterator[Path]:
                     fcntl.flock(lock, fcntl.LOCK_EX)
                 if _lock_of(draft).exists():  # or else another process cleared it just before it was locked
                     yield draft
-                    draft.replace(path)
                     return
             finally:
                 remove(draft)

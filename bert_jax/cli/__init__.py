@@ -11,7 +11,7 @@ from typing import Any
 import typer
 
 from bert_jax.cli import models, results, retrieval, studies, training
-from bert_jax.errors import Interrupted, UserError
+from bert_jax.errors import Interrupted, UserError, printable
 from bert_jax.process import tune_process
 from bert_jax.progress import showing
 
@@ -53,6 +53,5 @@ def main() -> None:
     except OSError as error:
         if error.strerror is None:
             raise
-        sys.exit(
-            f"Error: {error.strerror}" + (f": {os.fsdecode(error.filename)}" if error.filename else "") + "."
-        )
+        where = f": {os.fsdecode(error.filename)}" if error.filename else ""
+        sys.exit(printable(f"Error: {error.strerror}{where}."))

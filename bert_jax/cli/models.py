@@ -14,9 +14,10 @@ from typer import Argument, Option
 from bert_jax.cli import options
 from bert_jax.cli.printing import print_scores
 from bert_jax.config.sections import RERANK_DEPTH
-from bert_jax.errors import UserError
+from bert_jax.errors import UserError, printable
 
 if TYPE_CHECKING:
+    from bert_jax.data.labelled import PredictionWriter
     from bert_jax.inference import Model
 
 
@@ -79,18 +80,25 @@ def predict(
     text: options.Text = None,
     pair: options.Pair = None,
     encoding: options.Encoding = "utf-8",
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Print one JSON line for each input, in order."""
-    from bert_jax.data.chunks import as_they_come, by_size
     from bert_jax.data.labelled import Columns, PredictionWriter, read_inputs
+    from bert_jax.outputs import writing_output
 
-    if out is not None and out.exists() and Path(file).exists() and out.samefile(file):
-        raise UserError(f"--out {out} is the input file. Choose another name.")
     writer = None if out is None else PredictionWriter(out)
-    loaded = open_model(model, precision, max_length=max_length, no_answer_threshold=no_answer_threshold)
+    with writing_output(writer.path, file, overwrite) if writer else contextlib.nullcontext():
+        loaded = open_model(model, precision, max_length=max_length, no_answer_threshold=no_answer_threshold)
+        rows = read_inputs(file, Columns(text, pair, encoding=encoding), loaded.task.input_shape)
+        _answer(loaded, rows, top_k, writer, piped=file == "-")
+
+
+def _answer(
+    loaded: "Model", rows: Iterator[Any], top_k: int, writer: "PredictionWriter | None", piped: bool
+) -> None:
+    from bert_jax.data.chunks import as_they_come, by_size
     from bert_jax.tasks.checks import InputCounts
 
-    rows = read_inputs(file, Columns(text, pair, encoding=encoding), loaded.task.input_shape)
     counts = InputCounts()
 
     def answered(chunks: Iterable[list[Any]]) -> Iterator[tuple[list[Any], list[Any]]]:
@@ -105,7 +113,7 @@ def predict(
             yield waiting.popleft(), predictions
 
     # Reading ahead on standard input would hold each answer back until the next line.
-    streams = ([chunk] for chunk in as_they_come(rows)) if file == "-" else [by_size(rows)]
+    streams = ([chunk] for chunk in as_they_come(rows)) if piped else [by_size(rows)]
     with writer or contextlib.nullcontext():
         for chunk, predictions in itertools.chain.from_iterable(map(answered, streams)):
             if writer is None:
@@ -131,18 +139,24 @@ def fill_mask(
         return
     for guess in found:
         which = f"mask {guess['mask'] + 1}  " if "mask" in guess else ""
-        print(f"{which}{guess['score']:.3f}  {guess['token']}")
+        print(f"{which}{guess['score']:.3f}  {printable(guess['token'])}")
 
 
 def export(
-    model: Annotated[str, Argument(help="A run's folder, or any other model.")], out: options.Out
+    model: Annotated[str, Argument(help="A run's folder, or any other model.")],
+    out: options.Out,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write a folder that transformers, or sentence-transformers, loads."""
     from bert_jax.hub.export import export
-    from bert_jax.hub.load import load_model
+    from bert_jax.hub.load import read_model
+    from bert_jax.hub.locate import locate
 
-    export(load_model(model), out)
-    print(out)
+    folder = locate(model)
+    if out.expanduser().resolve() in (folder.resolve(), Path(model).expanduser().resolve()):
+        raise UserError(f"--out {out} is the model's own folder. Choose another name.")
+    export(read_model(folder, model), out, overwrite)
+    print(printable(str(out)))
 
 
 COMMANDS: dict[str, Callable[..., None]] = {

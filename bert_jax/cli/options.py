@@ -17,6 +17,7 @@ Model = Annotated[
     str, Option("--model", help="A Hugging Face name, a folder in that format, or a run's folder.")
 ]
 Out = Annotated[Path, Option(help="The folder to write.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there, even if it is yours.")]
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Overrides a setting. Repeatable.")
 ]

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from bert_jax.errors import printable
 from bert_jax.studies.layout import aligned
 
 _MOST_ROWS = 25
@@ -19,10 +20,10 @@ def print_scores(result: dict[str, Any], as_json: bool) -> None:
             title = f"{title}: the {_MOST_ROWS} weakest of {len(rows)}"
             rows = sorted(rows, key=lambda row: row.get("f1", 0))[:_MOST_ROWS]
         if rows:
-            print(f"\n{title.capitalize()}")
+            print(f"\n{printable(title.capitalize())}")
             print(aligned([list(rows[0]), *([_number(value) for value in row.values()] for row in rows)]))
     if result.get("notes"):
-        print("", *result["notes"], sep="\n")
+        print("", *map(printable, result["notes"]), sep="\n")
 
 
 def _number(value: Any) -> str:

@@ -6,6 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from bert_jax.cli import options
+from bert_jax.errors import printable
+
 Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Of studies or single runs.")]
 Baseline = Annotated[str | None, Option(metavar="ARM", help="By default the first arm.")]
 Median = Annotated[bool, Option("--median", help="Add the median over all runs, as the papers report.")]
@@ -42,11 +45,13 @@ def report(
     ] = None,
     baseline: Baseline = None,
     median: Median = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write the table, its plots and its provenance as one HTML page."""
     from bert_jax.results import api
 
-    print(*api.table(folders, baseline, median).report(out, figures), sep="\n")
+    for path in api.table(folders, baseline, median).report(out, figures, overwrite=overwrite):
+        print(printable(str(path)))
 
 
 COMMANDS: dict[str, Callable[..., None]] = {"table": table, "report": report}

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from bert_jax.cli import options
 from bert_jax.cli.models import open_model
 from bert_jax.config.sections import RERANK_DEPTH
-from bert_jax.errors import UserError
+from bert_jax.errors import UserError, printable
 
 logger = logging.getLogger(__name__)
 
@@ -28,21 +28,22 @@ def embed(
     max_length: options.MaxLength = None,
     text: options.Text = None,
     encoding: options.Encoding = "utf-8",
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write one vector for each input, in order."""
     from bert_jax.data.labelled import Columns
     from bert_jax.data.labelled.passages import read_single_texts
     from bert_jax.data.vectors import write_vectors
-    from bert_jax.outputs import refuse_inside
+    from bert_jax.outputs import refuse_inside, writing_output
 
-    if out.exists() and Path(file).exists() and out.samefile(file):
-        raise UserError(f"--out {out} is the input file. Choose another name.")
+    out = out.expanduser()
+    refuse_inside([file], out)  # the graver mistake of the two
     if out.resolve().suffix.lower() != ".npy" or out.is_dir():
         raise UserError(f"--out {out} must name a .npy file.")
-    refuse_inside([file], out)
-    embedder = open_model(model, precision, max_length=max_length).embedder
-    texts = (found for _, found in read_single_texts(file, Columns(text, encoding=encoding)))
-    rows = write_vectors(out, embedder.blocks(texts, embedder.prompt(prompt, prompt_name)), embedder.size)
+    with writing_output(out, file, overwrite):
+        embedder = open_model(model, precision, max_length=max_length).embedder
+        texts = (found for _, found in read_single_texts(file, Columns(text, encoding=encoding)))
+        rows = write_vectors(out, embedder.blocks(texts, embedder.prompt(prompt, prompt_name)), embedder.size)
     logger.info(f"Wrote {rows:,} vectors of size {embedder.size} to {out}.")
 
 
@@ -96,7 +97,7 @@ def search(
 
 def _one_line(text: str) -> str:
     """Without line breaks or anything that a terminal would obey."""
-    shown = " ".join("".join(x if x.isprintable() else " " for x in text[:_CHARACTERS_SHOWN]).split())
+    shown = printable(" ".join(text[:_CHARACTERS_SHOWN].split()))
     return shown + "…" * (len(text) > _CHARACTERS_SHOWN)
 
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from bert_jax.cli import options
 from bert_jax.cli.results import print_table
-from bert_jax.errors import UserError
+from bert_jax.errors import UserError, printable
 from bert_jax.studies.layout import aligned
 
 Folder = Annotated[Path, Argument(metavar="DIR")]
@@ -86,7 +86,7 @@ def run(
     command = shlex.join(["bert-jax", *sys.argv[1:]])
     launcher = Launcher(planner, command, workers, read_slurm_file(slurm) if slurm else None, together)
     if dry_run:
-        print(launcher.dry_run())
+        print(printable(launcher.dry_run()))
         return
     manifest = launcher.launch(wait)
     if not wait:
@@ -94,7 +94,11 @@ def run(
         return
     print_table([manifest])
     if any(state == "diverged" for _, _, _, state, _ in run_states(manifest, ask_slurm=False)):
-        sys.exit(f"Error: some runs diverged. `status {out}` lists them; try a lower train.learning_rate.")
+        sys.exit(
+            printable(
+                f"Error: some runs diverged. `status {out}` lists them; try a lower train.learning_rate."
+            )
+        )
 
 
 def _names(listed: str | None) -> list[str] | None:

@@ -9,6 +9,7 @@ from safetensors import safe_open
 
 from bert_jax.errors import UserError
 from bert_jax.hub.folder import weight_files
+from bert_jax.models.tensor_files import check_tensors
 
 _BUFFERS = (".position_ids", ".token_type_ids", "inv_freq")
 
@@ -19,6 +20,8 @@ class Checkpoint:
     def __init__(self, folder: Path) -> None:
         # A memory map would hold the whole file beside the copies.
         files = [safe_open(path, "numpy", backend="pread") for path in weight_files(folder)]
+        for path, file in zip(weight_files(folder), files, strict=True):
+            check_tensors(path, file.metadata(), file.keys(), file.get_tensor)
         self._stored = {_present_name(name): (file, name) for file in files for name in file.keys()}  # noqa: SIM118
         self.unused = {name for name in self._stored if not name.endswith(_BUFFERS)}
 

@@ -1,23 +1,24 @@
 """Writes a model as a folder that transformers loads, and sentence-transformers if it embeds or reranks."""
 
 import logging
-import shutil
 from pathlib import Path
 
 import numpy as np
 from flax.traverse_util import flatten_dict
-from safetensors.numpy import save_file
 
 from bert_jax import storage
 from bert_jax.config.spec import EncoderSpec, HeadSpec
-from bert_jax.errors import UserError
+from bert_jax.errors import UserError, naming_a_full_disk
 from bert_jax.hub import names
 from bert_jax.hub.families import FAMILIES, ROBERTAS, Config, read_spec, write_config
-from bert_jax.hub.folder import CONFIG, WEIGHTS
+from bert_jax.hub.folder import CONFIG, INDEX, WEIGHTS, sentence_files
 from bert_jax.hub.sentence_export import SENTENCE_SETTINGS, activation_field, write_sentence_files
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.encoder import sinusoids
 from bert_jax.models.model import Transformer, param_shapes
+from bert_jax.models.tensor_files import save_tensors
+from bert_jax.outputs import mark_as_ours, refuse_overwrite
+from bert_jax.tokenization import TOKENIZER_FILES
 
 logger = logging.getLogger(__name__)
 
@@ -31,11 +32,12 @@ _HARMLESS = {"dropout", "head_dropout", "position_offset", "segment_vocab_size"}
 _HARMLESS |= {"norm_bias", "attention_bias", "mlp_bias", "head_bias"}
 
 
-def export(bundle: Bundle, folder: str | Path) -> None:
-    """Writes the whole folder or nothing. The folder must be new or empty."""
-    folder = Path(folder)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} already exists and is not an empty folder. Choose a new one.")
+def export(bundle: Bundle, folder: str | Path, overwrite: bool = False) -> None:
+    """Writes the whole model or nothing. In a folder that is in use, only a model's files are replaced."""
+    folder = Path(folder).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} already exists and is not a folder. Choose another name.")
+    refuse_overwrite(folder, overwrite)
     if bundle.heads.features:
         raise UserError(
             f"transformers has no head on frozen features (heads.features={bundle.heads.features}). "
@@ -54,18 +56,32 @@ def export(bundle: Bundle, folder: str | Path) -> None:
     if lost := sorted(bundle.settings.keys() - {"max_length", "pairs", *SENTENCE_SETTINGS}):
         logger.warning("transformers has no place for these settings: %s", ", ".join(lost))
 
-    with storage.atomic(folder) as draft:
+    with naming_a_full_disk(folder), storage.drafting(folder) as draft:
         draft.mkdir()
-        save_file(weights, draft / WEIGHTS, metadata={"format": "pt"})
+        save_tensors(weights, draft / WEIGHTS, format="pt")
         bundle.tokenizer.save(
             draft,
             segment_ids=bundle.spec.segment_vocab_size > 1,
             max_length=bundle.settings.get("max_length") or bundle.spec.max_positions,
         )
         storage.write_json(draft / CONFIG, dict(sorted(config.items())))
-        shutil.copymode(draft / CONFIG, draft / WEIGHTS)  # safetensors lets only the owner read its file
         if bundle.heads.embedding or bundle.task == "rerank":
             write_sentence_files(bundle, draft)
+        _publish(draft, folder.resolve())
+    mark_as_ours(folder)
+
+
+def _publish(draft: Path, folder: Path) -> None:
+    if not folder.exists() or not any(folder.iterdir()):
+        draft.replace(folder)
+        return
+    # The config goes first and comes last, so that a mixture of two models never loads.
+    found = [path.relative_to(folder).as_posix() for path in (*folder.glob("*"), *folder.glob("*/*"))]
+    for name in (CONFIG, INDEX, *TOKENIZER_FILES, *sentence_files(found)):
+        (folder / name).unlink(missing_ok=True)
+    for path in sorted(filter(Path.is_file, draft.rglob("*")), key=lambda path: path == draft / CONFIG):
+        (target := folder / path.relative_to(draft)).parent.mkdir(exist_ok=True)
+        path.replace(target)
 
 
 def _task(bundle: Bundle) -> str:

@@ -1,16 +1,13 @@
 """Writes the files with which sentence-transformers loads a bi-encoder or a reranker."""
 
-import shutil
 from pathlib import Path
-
-import numpy as np
-from safetensors.numpy import save_file
 
 from bert_jax import storage
 from bert_jax.hub.families import Config
 from bert_jax.hub.folder import CONFIG, MODULES, SENTENCE_CONFIG, TRANSFORMER_CONFIGS, WEIGHTS
 from bert_jax.hub.sentence import ACTIVATIONS, POOLING_FLAGS, read_pooling
 from bert_jax.models.bundle import Bundle
+from bert_jax.models.tensor_files import save_tensors
 
 SENTENCE_SETTINGS = ("prompts", "prompt", "query_prompt", "document_prompt", "similarity", "activation")
 
@@ -51,8 +48,7 @@ def write_sentence_files(bundle: Bundle, folder: Path) -> None:
             sizes = {"in_features": len(ours["kernel"]), "out_features": layer.size, "bias": layer.bias}
             path = add("Dense", sizes | {"activation_function": ACTIVATIONS[layer.activation]})
             theirs = {f"linear.{name}".replace("kernel", "weight"): x.T for name, x in ours.items()}
-            save_file({name: np.ascontiguousarray(x) for name, x in theirs.items()}, path / WEIGHTS)
-            shutil.copymode(path / CONFIG, path / WEIGHTS)
+            save_tensors(theirs, path / WEIGHTS)
         if spec.normalize:
             add("Normalize", {})
     modules = [

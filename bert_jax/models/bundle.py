@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors import SafetensorError, safe_open
 
 from bert_jax.config.spec import DenseSpec, EmbeddingSpec, EncoderSpec, HeadSpec
 from bert_jax.errors import UserError
 from bert_jax.models.model import Params
+from bert_jax.models.tensor_files import check_tensors, save_tensors
 from bert_jax.storage import read_versioned, write_json
 from bert_jax.tokenization import Tokenizer
 
@@ -32,17 +31,17 @@ class Bundle:
 
 
 def save_params(params: Params, path: Path) -> None:
-    path.touch()
-    mode = path.stat().st_mode
-    save_file({name: np.ascontiguousarray(x) for name, x in flatten_dict(params, sep="/").items()}, path)
-    path.chmod(mode)  # safetensors lets only the owner read its file
+    save_tensors(flatten_dict(params, sep="/"), path)
 
 
 def load_params(path: Path) -> Params:
     try:
-        return unflatten_dict(load_file(path), sep="/")
+        with safe_open(path, "numpy") as file:
+            tensors, metadata = file.get_tensors(), file.metadata()
     except (SafetensorError, FileNotFoundError) as error:
         raise UserError(f"{path} is damaged or missing ({error}). Copy it again, or train again.") from None
+    check_tensors(path, metadata, tensors, tensors.__getitem__)
+    return unflatten_dict(tensors, sep="/")
 
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:

@@ -39,11 +39,11 @@ class Results:
         frame = pandas.DataFrame(map(dataclasses.astuple, self.rows), columns=[x.name for x in fields])
         return frame.astype({x.name: float for x in fields if x.type == float | None})
 
-    def report(self, out: AnyPath, figures: AnyPath | None = None) -> list[Path]:
+    def report(self, out: AnyPath, figures: AnyPath | None = None, *, overwrite: bool = False) -> list[Path]:
         """Writes the HTML page, and its plots into the folder `figures`. Returns the files."""
         from bert_jax.results.report import write_report
 
-        return write_report(self._table, Path(out), None if figures is None else Path(figures))
+        return write_report(self._table, Path(out), None if figures is None else Path(figures), overwrite)
 
     def __repr__(self) -> str:
         return self.format()

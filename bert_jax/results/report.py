@@ -5,10 +5,12 @@ import collections
 import io
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
-from bert_jax.errors import UserError, printable
+from bert_jax.errors import UserError, naming_a_full_disk, printable
+from bert_jax.outputs import mark_as_ours, refuse_overwrite
 from bert_jax.results import document, figures
 from bert_jax.results.caveats import counted, listed
 from bert_jax.results.document import Bullets, Grid, Section
@@ -16,19 +18,17 @@ from bert_jax.results.table import Table
 from bert_jax.storage import atomic
 
 
-def write_report(table: Table, out: Path, folder: Path | None = None) -> list[Path]:
+def write_report(table: Table, out: Path, folder: Path | None = None, overwrite: bool = False) -> list[Path]:
     """Also writes each plot into `folder`, as PNG and PDF. Returns all that it wrote."""
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise UserError(f"The report is one HTML file, and {out} is not one. Give a name like report.html.")
-    table, written = replace(table, timing=True), [out]
+    table, drawn = replace(table, timing=True), {}
     with figures.style():
         plots = {"": figures.forest(table), "Pretraining": figures.curves(table)}
         images = {title: [(plot.caption, _svg(plot)) for plot in some] for title, some in plots.items()}
         for plot in [plot for some in plots.values() for plot in some] if folder else []:
             for suffix in ("png", "pdf"):
-                written.append(Path(folder or "", f"{plot.name}.{suffix}"))
-                with atomic(written[-1]) as draft:
-                    plot.figure.savefig(draft, format=suffix, dpi=200)
+                drawn[Path(folder or "", f"{plot.name}.{suffix}")] = _drawn(plot, format=suffix, dpi=200)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bert_jax.results", "."),
         autoescape=True,
@@ -39,15 +39,24 @@ def write_report(table: Table, out: Path, folder: Path | None = None) -> list[Pa
     page = environment.get_template("report.html").render(
         title=printable(title), sections=_sections(table), images=images
     )
-    with atomic(out) as draft:
-        draft.write_text(page, encoding="utf-8")
-    return written
+    contents = {out: page.encode()} | drawn
+    for path in contents:
+        refuse_overwrite(path, overwrite)
+    for path, content in contents.items():
+        with naming_a_full_disk(path), atomic(path) as draft:
+            draft.write_bytes(content)
+        mark_as_ours(path)
+    return list(contents)
+
+
+def _drawn(plot: figures.Plot, **options: Any) -> bytes:
+    content = io.BytesIO()
+    plot.figure.savefig(content, **options)
+    return content.getvalue()
 
 
 def _svg(plot: figures.Plot) -> str:
-    content = io.BytesIO()
-    plot.figure.savefig(content, format="svg", metadata={"Date": None})
-    return base64.b64encode(content.getvalue()).decode()
+    return base64.b64encode(_drawn(plot, format="svg", metadata={"Date": None})).decode()
 
 
 def _sections(table: Table) -> list[Section]:

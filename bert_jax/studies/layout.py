@@ -2,6 +2,8 @@
 
 import re
 
+from bert_jax.errors import printable
+
 Grid = list[list[str]]
 
 _NUMBER = re.compile(r"[+-]?[\d,.]*")
@@ -9,7 +11,7 @@ _NUMBER = re.compile(r"[+-]?[\d,.]*")
 
 def aligned(rows: Grid) -> str:
     """Columns of numbers are set to the right."""
-    rows = [[" ".join(cell.split()) for cell in row] for row in rows]
+    rows = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
     columns = [
         [cell.rjust(width) if numeric else cell.ljust(width) for cell in column]
         for column in zip(*rows, strict=True)

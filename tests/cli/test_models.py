@@ -56,7 +56,7 @@ def test_a_bad_row_leaves_an_earlier_output_alone(command, tmp_path):
     source.write_text('{"text": "red"}\n{"text": \n')
     out.write_text("earlier")
     with pytest.raises(UserError, match=r"in\.jsonl:2"):
-        command("predict", source, "--out", out)
+        command("predict", source, "--out", out, "--overwrite")
     assert out.read_text() == "earlier"
 
 

@@ -1,13 +1,14 @@
 import dataclasses
 import json
 import logging
+import resource
 
 import pytest
 from flax.traverse_util import flatten_dict
 from numpy.testing import assert_equal
 
 from bert_jax.config.presets import PRESETS
-from bert_jax.config.spec import HeadSpec
+from bert_jax.config.spec import DenseSpec, EmbeddingSpec, HeadSpec
 from bert_jax.errors import UserError
 from bert_jax.hub.export import export
 from bert_jax.hub.load import load_model
@@ -136,6 +137,29 @@ def test_only_an_empty_folder_is_replaced(toy_bundle, tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
     (tmp_path / "empty").mkdir()
     assert round_trip(toy_bundle(), tmp_path / "empty")[0].task == "mlm"
+
+
+def test_an_earlier_export_is_replaced_and_overwriting_spares_other_files(toy_bundle, tmp_path):
+    out, tagger = tmp_path / "out", toy_bundle(task="tag")
+    export(toy_bundle(task="", heads={"embedding": EmbeddingSpec(("cls",), dense=(DenseSpec(4),))}), out)
+    assert round_trip(tagger, out)[0].heads == tagger.heads and not (out / "modules.json").exists()
+    (out / "README.md").write_text("mine")
+    with pytest.raises(UserError, match="--overwrite"):
+        export(toy_bundle(), out)
+    export(toy_bundle(), out, overwrite=True)
+    assert (load_model(str(out)).task, (out / "README.md").read_text()) == ("mlm", "mine")
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_a_full_disk_is_named(toy_bundle, tmp_path):
+    bundle, limits = toy_bundle(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(UserError, match=r"is full.*Free some space"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+        try:
+            export(bundle, tmp_path / "out")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not any(tmp_path.iterdir())
 
 
 def test_an_interrupted_export_leaves_nothing(toy_bundle, tmp_path, monkeypatch):
