@@ -1,5 +1,6 @@
 """Models on the Hugging Face hub, and in its cache."""
 
+import contextlib
 import logging
 from pathlib import Path
 
@@ -68,8 +69,8 @@ def _fetch_files(name: str, with_weights: bool) -> Path:
     if extras := sentence_files(listed):
         fetch(extras)
     if MODULES not in listed:
-        _absence_mark(folder).parent.mkdir(parents=True, exist_ok=True)
-        _absence_mark(folder).touch()
+        with contextlib.suppress(huggingface_hub.errors.EntryNotFoundError):
+            huggingface_hub.hf_hub_download(name, MODULES)  # makes the hub's cache note that there is none
     return fetch([WEIGHTS] if WEIGHTS in listed else [path.name for path in weight_files(fetch([INDEX]))])
 
 
@@ -100,11 +101,7 @@ def _has_modules(snapshot: Path) -> bool:
     if listing.is_file():
         listed = storage.read_json(listing).get("files", ())
         return all((snapshot / name).is_file() for name in sentence_files(listed))
-    if (snapshot / MODULES).is_file() or _absence_mark(snapshot).exists():
+    known_absent = snapshot.parents[1] / ".no_exist" / snapshot.name / MODULES
+    if (snapshot / MODULES).is_file() or known_absent.exists():
         return True
     return not any(str(name).endswith("Model") for name in read_config(snapshot).get("architectures") or ())
-
-
-def _absence_mark(snapshot: Path) -> Path:
-    """Where the hub's cache notes that a model has no list of modules."""
-    return snapshot.parents[1] / ".no_exist" / snapshot.name / MODULES
