@@ -1,10 +1,9 @@
 """Models on the Hugging Face hub, and in its cache."""
 
-import contextlib
 import logging
 from pathlib import Path
 
-from bert_jax import storage
+from bert_jax import cache, storage
 from bert_jax.errors import UserError
 from bert_jax.hub.folder import (
     CONFIG,
@@ -69,8 +68,7 @@ def _fetch_files(name: str, with_weights: bool) -> Path:
     if extras := sentence_files(listed):
         fetch(extras)
     if MODULES not in listed:
-        with contextlib.suppress(huggingface_hub.errors.EntryNotFoundError):
-            huggingface_hub.hf_hub_download(name, MODULES)  # makes the hub's cache note that there is none
+        cache.remember("without-modules", str(folder), True)  # older clients keep no listing
     return fetch([WEIGHTS] if WEIGHTS in listed else [path.name for path in weight_files(fetch([INDEX]))])
 
 
@@ -101,7 +99,7 @@ def _has_modules(snapshot: Path) -> bool:
     if listing.is_file():
         listed = storage.read_json(listing).get("files", ())
         return all((snapshot / name).is_file() for name in sentence_files(listed))
-    known_absent = snapshot.parents[1] / ".no_exist" / snapshot.name / MODULES
-    if (snapshot / MODULES).is_file() or known_absent.exists():
+    absent = snapshot.parents[1] / ".no_exist" / snapshot.name / MODULES  # as the hub's client notes it
+    if (snapshot / MODULES).is_file() or absent.exists() or cache.recall("without-modules", str(snapshot)):
         return True
     return not any(str(name).endswith("Model") for name in read_config(snapshot).get("architectures") or ())

@@ -47,12 +47,6 @@ class FakeHub:
             shutil.copy(self.source / file, self.snapshot / file)
         return str(self.snapshot)
 
-    def hf_hub_download(self, name, file):
-        assert file not in files(self.source)
-        (absent := self.repository / ".no_exist" / self.snapshot.name).mkdir(parents=True, exist_ok=True)
-        (absent / file).touch()
-        raise errors.EntryNotFoundError(file)
-
     def fetched(self):
         return files(self.snapshot)
 
@@ -63,7 +57,6 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(huggingface_hub, "model_info", fake.model_info)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", fake.snapshot_download)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fake.hf_hub_download)
     return fake
 
 
