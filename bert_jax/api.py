@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from bert_jax.config.sections import RERANK_DEPTH
 from bert_jax.data.labelled import Columns
 from bert_jax.progress import showing
+from bert_jax.runs.caveats import qualified
 from bert_jax.runs.execute import execute
 from bert_jax.runs.finetune_plan import plan_finetuning
 from bert_jax.runs.pretrain_plan import plan_pretraining
@@ -34,12 +35,12 @@ def pretrain(
     *,
     settings: Mapping[str, Any] | None = None,
     **columns: Unpack[ColumnNames],
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Trains a preset from scratch, or continues a model. `columns` are `text` and `encoding`."""
     paths = [corpus] if isinstance(corpus, str | Path) else corpus
     plan = plan_pretraining(paths, str(model), [settings or {}], Columns(**columns))
     with showing():
-        return execute(plan, Path(out), "pretrain")["metrics"]
+        return qualified(execute(plan, Path(out), "pretrain"))
 
 
 def finetune(
@@ -53,14 +54,14 @@ def finetune(
     freeze: bool = False,
     settings: Mapping[str, Any] | None = None,
     **columns: Unpack[ColumnNames],
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Trains a model for a task."""
     sources = {"train": train, "dev": dev, "test": test}
     plan = plan_finetuning(
         task, str(model), sources, [{"freeze": freeze}, settings or {}], Columns(**columns)
     )
     with showing():
-        return execute(plan, Path(out), task)["metrics"]
+        return qualified(execute(plan, Path(out), task))
 
 
 def evaluate(
@@ -71,11 +72,11 @@ def evaluate(
     rerank: "PathLike | Model | None" = None,
     rerank_depth: int = RERANK_DEPTH,
     **columns: Unpack[ColumnNames],
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Scores a model, named or loaded, on labelled data, or on text for the task "mlm"."""
     from bert_jax.inference import as_model
     from bert_jax.runs.evaluate import evaluate
 
     loaded = as_model(model)
     reranker = None if rerank is None else as_model(rerank, loaded.module.precision)
-    return evaluate(task, loaded, str(data), Columns(**columns), reranker, rerank_depth).metrics
+    return qualified(evaluate(task, loaded, str(data), Columns(**columns), reranker, rerank_depth)._asdict())

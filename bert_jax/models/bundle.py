@@ -9,13 +9,15 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError, safe_open
 
 from bert_jax.config.spec import DenseSpec, EmbeddingSpec, EncoderSpec, HeadSpec
+from bert_jax.data.seen import Seen
 from bert_jax.errors import UserError
 from bert_jax.models.model import Params
 from bert_jax.models.tensor_files import check_tensors, save_tensors
 from bert_jax.storage import read_versioned, write_json
 from bert_jax.tokenization import Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_SEEN = "seen.safetensors"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Bundle:
     task: str = ""
     labels: tuple[str, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)  # the task's own, such as `max_length`
+    seen: Seen = field(default_factory=Seen)
 
 
 def save_params(params: Params, path: Path) -> None:
@@ -48,6 +51,8 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     save_params(bundle.params, folder / "model.safetensors")
     bundle.tokenizer.save(folder, segment_ids=bundle.spec.segment_vocab_size > 1)
+    if bundle.seen.trained.size or not bundle.seen.complete:
+        save_params({name: np.atleast_1d(x) for name, x in vars(bundle.seen).items()}, folder / _SEEN)
     config = {
         "format_version": FORMAT_VERSION,
         "encoder": dataclasses.asdict(bundle.spec),
@@ -61,6 +66,13 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
 
 def load_bundle(folder: Path) -> Bundle:
     config = read_versioned(folder / "config.json", FORMAT_VERSION)
+    seen, settings = Seen(), config["settings"]
+    if config["format_version"] == 1:
+        seen = Seen(complete=config["task"] in ("", "mlm", "next-token"))
+        settings |= {"reading": "spaced"} if config["task"] == "tag" else {}
+    elif (folder / _SEEN).exists():
+        found = load_params(folder / _SEEN)
+        seen = Seen(found["trained"], found["chosen"], bool(found["complete"][0]))
     return Bundle(
         spec=EncoderSpec(**config["encoder"] | {"windows": tuple(config["encoder"]["windows"])}),
         heads=_heads(config["heads"]),
@@ -68,7 +80,8 @@ def load_bundle(folder: Path) -> Bundle:
         tokenizer=Tokenizer.load(folder),
         task=config["task"],
         labels=tuple(config["labels"]),
-        settings=config["settings"],
+        settings=settings,
+        seen=seen,
     )
 
 

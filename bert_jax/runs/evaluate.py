@@ -6,6 +6,7 @@ from dataclasses import replace
 from bert_jax.config.sections import MINER, RERANK_DEPTH, HeldoutConfig
 from bert_jax.data.labelled import Columns
 from bert_jax.data.labelled.matches import with_corpus
+from bert_jax.data.labelled.splits import seen_before
 from bert_jax.data.prepare import CorpusRequest, prepare_corpus
 from bert_jax.data.pretraining import heldout_examples
 from bert_jax.errors import UserError
@@ -59,7 +60,9 @@ def evaluate(
         counts.add(features, task.tokenizer)
         counts.report(task.max_length)
         scores = task.score(records, features, forward(module, bundle.params, features.examples))
-    return scores._replace(metrics={"examples": len(records)} | scores.metrics)
+    known = (x for each in (model, rerank) if each for x in seen_before(records, each.bundle.seen, "scored"))
+    caveats = (*scores.caveats, *dict.fromkeys(known))
+    return scores._replace(metrics={"examples": len(records)} | scores.metrics, caveats=caveats)
 
 
 def _retrieve(embedder: Embedder, reranker: Reranker | None, queries: Records, depth: int) -> Scores:

@@ -11,8 +11,8 @@ import numpy as np
 from bert_jax.config.sections import FinetuneConfig, check_length
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.data.examples import Examples, ranges
-from bert_jax.data.labelled import audit, split_records
 from bert_jax.data.randomness import shuffled
+from bert_jax.data.seen import Seen
 from bert_jax.errors import UserError
 from bert_jax.hub.load import load_model
 from bert_jax.models.bundle import Bundle
@@ -22,6 +22,7 @@ from bert_jax.retrieval import Embedder
 from bert_jax.runs.common import provenance, save_model
 from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.finetune_setup import does_already, filled_recipe, starting_point, task_settings
+from bert_jax.runs.finetune_splits import data_caveats, seen_after, separate
 from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.runs.grouping import likeness
 from bert_jax.runs.selection import Judge, Verdict
@@ -37,8 +38,6 @@ from bert_jax.training.parallel import check_devices
 from bert_jax.training.trainables import FrozenEncoder, UsedVocabulary, frozen_examples
 
 logger = logging.getLogger(__name__)
-
-_MOST_HELD_OUT = 5000
 
 
 def prepare(
@@ -60,13 +59,7 @@ def prepare(
         scorer = named.kind(tokenizer, (), settings)
         scorer.check_labels(splits["test"])
         return scorer, splits
-    if "dev" not in splits and config.data.heldout_fraction:
-        fraction = min(config.data.heldout_fraction, _MOST_HELD_OUT / len(splits["train"]))
-        splits["train"], splits["dev"] = split_records(splits["train"], fraction)
-    if len(splits) == 1:
-        raise UserError(
-            "Nothing is left to score the model on. Give --dev or --test, or a data.heldout_fraction."
-        )
+    splits = separate(splits, config.data.heldout_fraction, start.seen if start else Seen())
     task = named.for_training(splits["train"], tokenizer, settings)
     for records in splits.values():
         task.check_labels(records)
@@ -85,7 +78,7 @@ class _Data(NamedTuple):
     task: Task
     splits: dict[str, Records]
     features: dict[str, Features]
-    notes: list[str]
+    caveats: list[str]
 
 
 def _load(plan: FinetunePlan) -> Bundle:
@@ -99,7 +92,9 @@ def _encoded(plan: FinetunePlan, start: Bundle) -> _Data:
     if "miner" in plan.inputs:
         splits = _with_candidates(splits, plan.config)
     features = {split: task.encode(records, training=split == "train") for split, records in splits.items()}
-    return _Data(task, splits, features, _inspect(task, splits, features))
+    caveats = data_caveats(splits, start.seen, heldout=plan.sources.keys() == {"train"})
+    _inspect(task, features, caveats)
+    return _Data(task, splits, features, caveats)
 
 
 def begin(plan: FinetunePlan, folder: RunFolder, title: str, held: ExitStack, shared: Shared) -> Ready | None:
@@ -109,8 +104,8 @@ def begin(plan: FinetunePlan, folder: RunFolder, title: str, held: ExitStack, sh
         check_devices(config.train)
     start = shared.once(plan.model, lambda: _load(plan))
     settings = digest(task_settings(named.kind, config, start.spec, start))
-    data = likeness(plan), start.spec, start.tokenizer.digest, settings
-    task, splits, features, notes = shared.once(data, lambda: _encoded(plan, start))
+    data = likeness(plan), start.spec, start.tokenizer.digest, settings, start.seen.digest
+    task, splits, features, caveats = shared.once(data, lambda: _encoded(plan, start))
     model, params = starting_point(start, task, config)
     headline = named.headline(task, splits.get("test") or splits["dev"])
 
@@ -140,7 +135,8 @@ def begin(plan: FinetunePlan, folder: RunFolder, title: str, held: ExitStack, sh
                 "metrics": verdict.metrics,
                 "details": verdict.details,
                 "jackknife": verdict.jackknife,
-                "notes": [how, *notes],
+                "notes": [how],
+                "caveats": [*caveats, *verdict.caveats],
                 "data": {split: len(records) for split, records in splits.items()} | {"epochs": epochs},
                 "provenance": provenance(model, bundle, plan.inputs, progress),
             }
@@ -193,7 +189,7 @@ def begin(plan: FinetunePlan, folder: RunFolder, title: str, held: ExitStack, sh
         bundle = Bundle(
             model.spec, model.heads, verdict.params, task.tokenizer, task.name, task.labels, verdict.settings
         )
-        save_model(bundle, folder)
+        save_model(replace(bundle, seen=seen_after(splits, start.seen)), folder)
         metrics = verdict.metrics | {"train_loss": progress.final_losses["loss"]} | progress.rates
         how = _how_scored(plan, judge.chooses, verdict.step / epoch_steps)
         result = record(verdict._replace(metrics=metrics), bundle, progress, how, epochs)
@@ -212,16 +208,14 @@ def _with_candidates(splits: dict[str, Records], config: FinetuneConfig) -> dict
     }
 
 
-def _inspect(task: Task, splits: dict[str, Records], features: dict[str, Features]) -> list[str]:
-    """Logs what the user should know about the data, and returns what bears on the scores."""
-    notes = audit(splits.get("train", ()), {split: splits[split] for split in splits if split != "train"})
-    for note in notes:
-        logger.warning(note)
+def _inspect(task: Task, features: dict[str, Features], caveats: list[str]) -> None:
+    """Logs what the user should know about the data before waiting for the run."""
+    for caveat in caveats:
+        logger.warning(caveat)
     for split, encoded in features.items():
         counts = InputCounts()
         counts.add(encoded, task.tokenizer)
         counts.report(task.max_length, split.capitalize())
-    return notes
 
 
 def _items(features: Features, task: Task, model: Transformer) -> np.ndarray:

@@ -27,6 +27,7 @@ class Verdict(NamedTuple):
     metrics: dict[str, float]
     details: dict[str, list[Any]]
     jackknife: dict[str, list[float]]
+    caveats: tuple[str, ...]
 
 
 def jackknife(scores: Scores) -> dict[str, list[float]]:
@@ -90,7 +91,9 @@ class Judge:
         split = "test" if "test" in self.splits else "dev"
         scores = task.score(*self._outputs(split, params))
         metrics = {"examples": len(self.splits[split])} | scores.metrics | others
-        return Verdict(step, params, task.saved_settings, metrics, scores.details, jackknife(scores))
+        return Verdict(
+            step, params, task.saved_settings, metrics, scores.details, jackknife(scores), scores.caveats
+        )
 
     def forget(self) -> None:
         if hosts.writes():

@@ -132,29 +132,30 @@ class QuestionAnswering(Task):
         ]
 
     def score(self, records: Records, features: Features, logits: Slots) -> Scores:
-        gold, spans, margins = self._against_gold(records, features, logits)
-        threshold = self.settings.get("no_answer_threshold", np.inf if all(gold) else 0.0)
-        predicted = ["" if margin > threshold else span for span, margin in zip(spans, margins, strict=True)]
-        return item_scores(metrics.squad_metrics, gold, predicted)
+        gold, contexts = _gold(records)
+        predicted = [found["answer"] for found in self.predict(records, features, logits, 1)]
+        scores = item_scores(metrics.squad_metrics, gold, predicted, contexts)
+        if all(gold) or "no_answer_threshold" in self.settings:
+            return scores
+        caveat = (
+            f"{sum(not answers for answers in gold)} of {len(gold)} questions have no answer, but this model "
+            "always gives one. If it was trained to abstain, use it with --no-answer-threshold 0."
+        )
+        return scores._replace(caveats=(caveat,))
 
     def calibrate(self, records: Records, features: Features, logits: Slots) -> dict[str, Any]:
         if "no_answer_threshold" not in self.settings:
             return {}
-        return {
-            "no_answer_threshold": metrics.best_no_answer_threshold(
-                *self._against_gold(records, features, logits)
-            )
-        }
-
-    def _against_gold(
-        self, records: Records, features: Features, logits: Slots
-    ) -> tuple[list[list[str]], list[str], list[float]]:
+        gold, contexts = _gold(records)
         answers = self._answers(features, logits)
-        spans = [
-            record.context[found.start : found.end] for record, found in zip(records, answers, strict=True)
-        ]
-        gold = [[text for text, _ in record.answers] for record in records]
-        return gold, spans, [found.null_margin for found in answers]
+        spans = [context[found.start : found.end] for context, found in zip(contexts, answers, strict=True)]
+        margins = [found.null_margin for found in answers]
+        return {"no_answer_threshold": metrics.best_no_answer_threshold(gold, spans, margins, contexts)}
+
+
+def _gold(records: Records) -> tuple[list[list[str]], list[str]]:
+    """Each question's accepted answers, and its context."""
+    return [[text for text, _ in x.answers] for x in records], [x.context for x in records]
 
 
 def _answer_tokens(

@@ -34,6 +34,7 @@ class Scores(NamedTuple):
     # The metrics on some of the scored items, by their indices. It lets a table weigh test-set noise.
     of_part: Callable[[np.ndarray], dict[str, float]] | None = None
     items: int = 0
+    caveats: tuple[str, ...] = ()  # sentences that qualify the metrics, and are shown wherever they are
 
 
 def item_scores(measure: Callable[..., dict[str, float]], *columns: Any, details: Any = None) -> Scores:

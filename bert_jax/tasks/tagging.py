@@ -1,9 +1,10 @@
 """A tag for each word, read from its first token: entities, parts of speech, personal data."""
 
+import bisect
 import functools
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from bert_jax.errors import UserError, unknown
 from bert_jax.models.model import Slots, Transformer
 from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, softmax
 from bert_jax.tasks.objective import Objective, target_class_loss
+from bert_jax.tasks.reading import Read, Span, read, reading_for
 from bert_jax.tasks.windows import cover
 from bert_jax.tokenization import Tokenizer
 
@@ -24,12 +26,11 @@ logger = logging.getLogger(__name__)
 
 _MOST_UNKNOWN_SHARE = 0.02  # of the tagged words; more means a wrong column or model, not a rare tag
 
-Spans = tuple[tuple[int, int], ...]
-
 
 class _Words(NamedTuple):
-    spans: list[Spans]  # in each record's text
+    spans: list[list[Span]]  # in each record's text. Words that share a token are one.
     has_token: np.ndarray  # bool [words]: which the tokenizer keeps, and so have an output
+    starts: list[list[int]]  # in each record's text, of its words before any were joined
 
 
 class Tagging(Task):
@@ -59,7 +60,9 @@ class Tagging(Task):
             )
         if metrics.is_entity_scheme(tags):
             tags |= {"O", *(prefix + tag[2:] for tag in tags - {"O"} for prefix in ("B-", "I-"))}
-        return cls(tokenizer, tuple(sorted(tags, key=lambda tag: (tag != "O", tag))), settings)
+        task = cls(tokenizer, tuple(sorted(tags, key=lambda tag: (tag != "O", tag))))
+        reading = reading_for(records, task._tags_entities)
+        return replace(task, settings=settings | ({} if reading == "text" else {"reading": reading}))
 
     def objective(self, model: Transformer) -> Objective:
         return Objective(model, target_class_loss)
@@ -80,31 +83,28 @@ class Tagging(Task):
         for record in records:
             if getattr(record, "pair", None) is not None:
                 raise UserError(f"{record.where}: a tagger takes single texts. Give one (--pair none).")
-        word_spans = [
-            record.spans if isinstance(record, TaggedRecord) else split_words(record.text)
-            for record in records
-        ]
-        words = [
-            [record.text[start:end] for start, end in spans]
-            for record, spans in zip(records, word_spans, strict=True)
-        ]
-        # Spaced out, so that raw text is tokenized as files of words are.
-        texts = ["".join(" " + word for word in text) for text in words]
-        encoded = self.tokenizer.encode(texts, spans=True)
+        reading, entities = self.settings.get("reading", "text"), self._tags_entities
+        texts = [read(record, reading, entities, self.tokenizer) for record in records]
+        encoded = self.tokenizer.encode([each.text for each in texts], spans=True)
         assert encoded.spans is not None
         lengths = np.diff(encoded.bounds)
-        spans = (
-            encoded.spans
-            + np.repeat(bounds_of(np.array([len(text) for text in texts]))[:-1], lengths)[:, None]
-        )
-        flat_words = [word for text in words for word in text]
-        word_bounds = bounds_of(np.array([len(word) + 1 for word in flat_words], np.int64))
-        word_starts = word_bounds[:-1] + 1
+        # Characters are counted through all the texts, with a gap after each.
+        offsets = bounds_of(np.array([len(each.text) + 1 for each in texts]))[:-1]
+        spans = encoded.spans + np.repeat(offsets, lengths)[:, None]
+        if self.tokenizer.kind == "bpe":  # unlike a space, a line break is no part of the word after it
+            whole = "".join(each.text + " " for each in texts)
+            spans[
+                [at for at in np.flatnonzero(spans[:, 0] == spans[:, 1]) if whole[spans[at, 0] - 1] != " "]
+            ] -= 1
 
-        first, has_token = _first_tokens(spans, word_starts, word_bounds[1:])
+        places = _places(texts, offsets, (each.words for each in texts))
+        first, has_token, joined = _first_tokens(spans, places)
+        alignment = _Words(
+            _join(texts, joined), has_token[~joined], [[start for start, _ in x.words] for x in texts]
+        )
         tags = np.full(len(encoded.ids), NO_TARGET, np.int32)
         if training:
-            self._write_tags(tags, records, flat_words, word_starts, spans)
+            self._write_tags(tags, records, texts, offsets, spans)
         else:
             tags[first[has_token]] = 0
 
@@ -115,30 +115,20 @@ class Tagging(Task):
         targets = np.full(len(examples.tokens), NO_TARGET, np.int32)
         own_places = examples.bounds[:-1] + len(template.prefix) + windows.own_start - windows.start
         targets[ranges(own_places, windows.own_end - windows.own_start)] = tags
-        alignment = _Words(word_spans, has_token)
         return Features(replace(examples, targets=targets), windows.text_bounds, alignment=alignment)
 
     def _write_tags(
-        self, tags: np.ndarray, records: Records, words: list[str], starts: np.ndarray, spans: np.ndarray
+        self, tags: np.ndarray, records: Records, texts: list[Read], offsets: np.ndarray, spans: np.ndarray
     ) -> None:
-        ids = {tag: index for index, tag in enumerate(self.labels)}
-        inner, whole = [], []
-        gold = (tag for record in records for tag in record.tags)
-        for word, start, tag in zip(words, starts.tolist(), gold, strict=True):
-            whole.append((start, start + len(word), ids[tag]))
-            if self._continuation(tag) in ids and not word.isalnum():
-                # Raw text is split at "U.S."'s dots too, so the model must learn that the entity goes on.
-                inner += [
-                    (start + a, start + b, ids[self._continuation(tag)]) for a, b in split_words(word)[1:]
-                ]
-        for pieces in (inner, whole):
-            piece_starts, piece_ends, piece_tags = np.array(pieces, np.int64).reshape(-1, 3).T
-            first, has_token = _first_tokens(spans, piece_starts, piece_ends)
-            tags[first[has_token]] = piece_tags[has_token]
-
-    @staticmethod
-    def _continuation(tag: str) -> str:
-        return "I-" + tag[2:] if tag.startswith("B-") else tag
+        ids, parts, gold = {tag: index for index, tag in enumerate(self.labels)}, [], []
+        for record, text in zip(records, texts, strict=True):
+            # Raw text is split at "U.S."'s dots too, so the model must learn that the entity goes on.
+            cuts = [start for start, _ in (*text.words, *split_words(record.text))]
+            own, own_tags = _cut(record, cuts)
+            parts.append(own)
+            gold += [ids.get(tag, NO_TARGET) for tag in own_tags]
+        first, has_token, _ = _first_tokens(spans, _places(texts, offsets, parts))
+        tags[first[has_token]] = np.array(gold, np.int32)[has_token]
 
     def _decode(self, words: _Words, logits: Slots) -> list[tuple[list[str], np.ndarray]]:
         """Each record's tags and their probabilities. A word that the tokenizer drops is outside."""
@@ -164,13 +154,25 @@ class Tagging(Task):
         return predictions
 
     def score(self, records: Records, features: Features, logits: Slots) -> Scores:
-        gold = [record.tags for record in records]
-        predicted: list[Any] = [tags for tags, _ in self._decode(features.alignment, logits)]
-        details = {}
-        if self._tags_entities:  # one scheme on both sides, or right entities would have wrong words
-            gold, predicted = ([_as_bio(tags) for tags in side] for side in (gold, predicted))
-            details = metrics.entity_details(gold, predicted)
+        gold, predicted = [], []
+        found = self.predict(records, features, logits, 1)
+        for record, cuts, prediction in zip(records, features.alignment.starts, found, strict=True):
+            # Both sides are put on the same words, so an entity is right only if its characters are.
+            words, tags = _cut(record, cuts)
+            gold.append(_as_bio(tags) if self._tags_entities else tags)
+            predicted.append(self._on_words(prediction["entities"], [start for start, _ in words]))
+        details = metrics.entity_details(gold, predicted) if self._tags_entities else {}
         return item_scores(_tag_metrics, gold, predicted, details=details)
+
+    def _on_words(self, entities: list[Prediction], starts: list[int]) -> Sequence[str]:
+        """The tags that these entities give to the words at `starts`."""
+        tags = ["O"] * len(starts)
+        for entity in entities:
+            first, label = bisect.bisect_left(starts, entity["start"]), entity["label"]
+            count = max(bisect.bisect_left(starts, entity["end"]) - first, 1)
+            spelled = bio_tags([(label, 0, count)], count) if self._tags_entities else [label] * count
+            tags[first : first + count] = spelled
+        return tags
 
 
 def _tag_metrics(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> dict[str, float]:
@@ -193,12 +195,51 @@ def _single_words(tags: Sequence[str]) -> list[tuple[str, int, int]]:
     return [(tag, word, word + 1) for word, tag in enumerate(tags) if tag != "O"]
 
 
-def _first_tokens(spans: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first of the tokens `spans` [tokens, 2] in each stretch of characters, and whether it has any."""
+def _cut(record: TaggedRecord, cuts: Iterable[int]) -> tuple[list[Span], Sequence[str]]:
+    """The record's words and tags, once they are also cut before these characters."""
+    inner = sorted(set(cuts).difference(start for start, _ in record.spans))
+    if not inner:
+        return list(record.spans), record.tags
+    words, tags = [], []
+    for (start, end), tag in zip(record.spans, record.tags, strict=True):
+        own = inner[bisect.bisect(inner, start) : bisect.bisect_left(inner, end)]
+        words += zip([start, *own], [*own, end], strict=True)
+        tags += [tag] + ["I" + tag[1:] if tag[:2] in ("B", "B-") else tag] * len(own)
+    return words, tags
+
+
+def _places(texts: list[Read], offsets: np.ndarray, parts: Iterable[list[Span]]) -> np.ndarray:
+    """[parts, 2]: where these words, or parts of words, of each record are in the tokenizer's texts."""
+    places = []
+    for text, offset, spans in zip(texts, offsets.tolist(), parts, strict=True):
+        word, last = 0, len(text.words) - 1
+        for start, end in spans:
+            while word < last and text.words[word + 1][0] <= start:
+                word += 1
+            shift = offset + text.starts[word] - text.words[word][0]
+            places += start + shift, end + shift
+    return np.array(places, np.int64).reshape(-1, 2)
+
+
+def _first_tokens(spans: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each of `words` [words, 2]: its first of the tokens `spans` [tokens, 2], whether that is its own,
+    and whether it began in an earlier word.
+    """
+    starts, ends = words.T
     # A token of only the space before a word has an empty span at the word's start, and belongs to it.
     reach = np.maximum.accumulate(np.maximum(spans[:, 1], spans[:, 0] + 1))
     first = np.searchsorted(reach, starts, "right")
-    has_token = np.append(spans[:, 0], np.iinfo(np.int64).max)[first] < ends
-    # A token that covers several stretches belongs to the first.
-    has_token[has_token] = np.diff(first[has_token], prepend=-1) > 0
-    return first, has_token
+    token_starts = np.append(spans[:, 0], np.iinfo(np.int64).max)[first]
+    joined = token_starts < np.append(0, ends[:-1])
+    return first, (token_starts < ends) & ~joined, joined
+
+
+def _join(texts: list[Read], joined: np.ndarray) -> list[list[Span]]:
+    """Each text's words, where each that is `joined` [words] has become the end of the one before it."""
+    flags, found = iter(joined.tolist()), []
+    for text in texts:
+        words: list[Span] = []
+        for start, end in text.words:
+            words.append((words.pop()[0] if next(flags) else start, end))
+        found.append(words)
+    return found

@@ -49,6 +49,7 @@ class TaggedRecord:
     tags: tuple[str, ...] = ()
     group: str | None = None
     where: str = ""
+    raw: bool = False  # the file gave no words, so these are cut at its entities and no model may see them
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,65 +1,111 @@
-"""Holds out part of the training data without leaks, and points out leaks between the user's own files."""
+"""Holds out part of the training data without leaks, and finds leaks between the user's own files."""
 
-import random
+import hashlib
+import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TypeVar
+
+import numpy as np
 
 from bert_jax.data.labelled.labels import loosely
 from bert_jax.data.labelled.records import ChoiceRecord, QuestionRecord, TaggedRecord, TextRecord
+from bert_jax.data.seen import Seen
 from bert_jax.errors import UserError
 
 Record = TextRecord | TaggedRecord | QuestionRecord | ChoiceRecord
 R = TypeVar("R", bound=Record)
 
 _SPELLINGS_SHOWN = 5
+_PLACE = re.compile(r":(row )?\d+( \(.*\))?$")  # what follows the file in a record's `where`
 
 
-def split_records(records: Sequence[R], fraction: float, seed: int = 0) -> tuple[list[R], list[R]]:
-    """(train, heldout), each in the records' order, with about `fraction` of every class held out.
+def split_records(
+    records: Sequence[R], fraction: float, seed: int = 0, most: int | None = None, seen: Seen | None = None
+) -> tuple[list[R], list[R]]:
+    """(train, heldout), each in the records' order, with about `fraction` held out, up to about `most`.
 
-    Duplicates and groups stay on one side, and every class stays in train.
+    A hash of a record's own text, or of its group, decides its side, so the side outlasts changes to the
+    file. Duplicates and groups stay together. Every class stays in train, as does what a model has `seen`.
     """
     if not 0 <= fraction < 1:
         raise UserError(f"The held-out share must be at least 0 and below 1, not {fraction}.")
     if fraction == 0:
         return list(records), []
+    contents = [_content(record) for record in records]
+    keys = (
+        x if record.group is None else loosely(record.group)
+        for record, x in zip(records, contents, strict=True)
+    )
+    draws = (_hashes(keys, seed) / 2.0**64).tolist()
+    trained = np.isin(_hashes(contents), seen.trained) if seen else np.zeros(len(records), bool)
+    # The highest draw counts, so a new row that joins two clusters brings neither out of training.
+    clusters = sorted((max(draws[index] for index in x), x) for x in _clusters(records, contents))
     in_train = Counter(name for record in records for name in _classes(record))
-
-    def can_leave(classes: dict[str, int]) -> bool:
-        return all(in_train[name] > count for name, count in classes.items())
-
-    clusters = _clusters(records)
-    random.Random(seed).shuffle(clusters)
-    strata = defaultdict(list)
-    for members in clusters:
-        classes: dict[str, int] = {}
-        for index in members:
-            for name in _classes(records[index]):
-                classes[name] = classes.get(name, 0) + 1
-        if can_leave(classes) and len(members) < len(records):
-            rarest = min(classes, key=lambda name: (in_train[name], name), default=None)
-            strata[rarest].append((members, classes))
-    if not strata:
+    room = (1 + fraction) / 2 * len(records)  # a few large groups must not take all
+    held: set[int] = set()
+    for draw, members in clusters:
+        if held and (draw >= fraction or len(held) >= (most or room)):
+            break
+        classes = Counter(name for index in members for name in _classes(records[index]))
+        spares_classes = all(in_train[name] > count for name, count in classes.items())
+        if spares_classes and len(held) + len(members) <= room and not trained[members].any():
+            held.update(members)
+            in_train.subtract(classes)
+    if not held:
+        known = f" The model was already trained on {trained.sum()} of them." if trained.any() else ""
         raise UserError(
             f"Can't hold out any of the {len(records)} examples and still train on every class, with "
-            "duplicates and groups kept together. Add examples, or pass --dev."
+            f"duplicates and groups kept together.{known} Add examples, or pass --dev."
         )
-    held: set[int] = set()
-    wanted = 0.0  # runs on across strata, so that rounding in many small classes evens out
-    for stratum in strata.values():
-        wanted += fraction * sum(len(members) for members, _ in stratum)
-        for members, classes in stratum:
-            size = len(members)
-            if len(held) + size / 2 <= wanted and len(held) + size < len(records) and can_leave(classes):
-                held.update(members)
-                for name, count in classes.items():
-                    in_train[name] -= count
-    if not held:
-        smallest = min((members for stratum in strata.values() for members, _ in stratum), key=len)
-        held.update(smallest)
     train = [record for index, record in enumerate(records) if index not in held]
     return train, [record for index, record in enumerate(records) if index in held]
+
+
+def content_hashes(records: Iterable[Record]) -> np.ndarray:
+    """uint64 [records], equal for records that must not be on both sides."""
+    return _hashes(map(_content, records))
+
+
+def apart_from(records: Sequence[R], others: Sequence[Record]) -> list[R]:
+    """The records that share their text with none of the others."""
+    taken = set(map(_content, others))
+    return [record for record in records if _content(record) not in taken]
+
+
+def refuse_shared_file(train: Sequence[Record], scored: Sequence[Record], name: str) -> None:
+    """Refuses a file that is in both, under any name, or that is a copy of all of either.
+
+    Other equal files are only overlap: data sets of one text to a file have a few.
+    """
+    ours, theirs = _rows_by_file(train), _rows_by_file(scored)
+    by_rows = defaultdict(list)
+    for file, rows in ours.items():
+        by_rows[rows].append(file)
+    for file, rows in theirs.items():
+        for twin in by_rows.get(rows, ()):
+            if 1 in (len(ours), len(theirs)) or Path(file).resolve() == Path(twin).resolve():
+                copy = "" if file == twin else f", as {twin}"
+                raise UserError(
+                    f"{file} is {name} data, and is also in the training data{copy}. A score on it would "
+                    "mean nothing. Leave it out of one of them."
+                )
+
+
+def seen_before(records: Sequence[Record], seen: Seen, name: str) -> list[str]:
+    """Sentences about the records that shaped a model, which is now scored on them."""
+    if not seen.trained.size:
+        return []
+    hashes, sentences = content_hashes(records), []
+    for known, role in ((seen.trained, "was trained on"), (seen.chosen, "had its epoch chosen on")):
+        if len(found := np.flatnonzero(np.isin(hashes, known))):
+            first = records[found[0]]
+            sentences.append(
+                f"{len(found)} of {len(records)} {name} examples share their {_part(first)} with data that "
+                f"the model {role} earlier, which can raise the score (first: {first.where})."
+            )
+    return sentences
 
 
 def audit(train: Sequence[Record], others: Mapping[str, Sequence[Record]]) -> list[str]:
@@ -71,10 +117,9 @@ def audit(train: Sequence[Record], others: Mapping[str, Sequence[Record]]) -> li
         repeated = [(record, twin) for record in records if (twin := seen.get(_content(record)))]
         if repeated:
             record, twin = repeated[0]
-            part = "context" if isinstance(record, QuestionRecord | ChoiceRecord) else "text"
             notes.append(
-                f"{len(repeated)} of {len(records)} {name} examples share their {part} with the training "
-                f"data, which can raise the {name} score (first: {record.where} and {twin.where})."
+                f"{len(repeated)} of {len(records)} {name} examples share their {_part(record)} with the "
+                f"training data, which can raise the {name} score (first: {record.where} and {twin.where})."
             )
         grouped = [record for record in records if record.group in groups]
         if grouped:
@@ -103,18 +148,37 @@ def _classes(record: Record) -> Sequence[str]:
     return ()
 
 
-def _content(record: Record) -> Hashable:
-    """Equal for records that must not be on both sides."""
+def _content(record: Record) -> str:
+    """Equal for records that must not be on both sides. Saved models hold hashes of it."""
     if isinstance(record, QuestionRecord):
         return loosely(record.context)
     if isinstance(record, ChoiceRecord):
-        return loosely(record.context) or (loosely(record.question), *sorted(map(loosely, record.options)))
+        asked = [loosely(record.question), *sorted(map(loosely, record.options))]
+        return loosely(record.context) or " ".join(asked)
     if isinstance(record, TextRecord) and record.pair is not None:
-        return tuple(sorted((loosely(record.text), loosely(record.pair))))
+        return " ".join(sorted((loosely(record.text), loosely(record.pair))))
     return loosely(record.text)
 
 
-def _clusters(records: Sequence[Record]) -> list[list[int]]:
+def _part(record: Record) -> str:
+    return "context" if isinstance(record, QuestionRecord | ChoiceRecord) else "text"
+
+
+def _hashes(texts: Iterable[str], seed: int = 0) -> np.ndarray:
+    salted = (f"{seed} {text}".encode(errors="surrogatepass") for text in texts)
+    return np.frombuffer(b"".join(hashlib.blake2b(x, digest_size=8).digest() for x in salted), "<u8")
+
+
+def _rows_by_file(records: Sequence[Record]) -> dict[str, Hashable]:
+    """For each file, what its rows ask, in any order."""
+    files = defaultdict(list)
+    for record in records:
+        file = _PLACE.sub("", record.where)
+        files[file].append((_content(record), getattr(record, "question", "")))
+    return {file: tuple(sorted(rows)) for file, rows in files.items()}
+
+
+def _clusters(records: Sequence[Record], contents: Sequence[str]) -> list[list[int]]:
     """The indices of records that equal content or groups join, directly or through others."""
     parents = list(range(len(records)))
 
@@ -124,10 +188,10 @@ def _clusters(records: Sequence[Record]) -> list[list[int]]:
             index = parents[index]
         return index
 
-    by_content: dict[Hashable, int] = {}
+    by_content: dict[str, int] = {}
     by_group: dict[str, int] = {}
     for index, record in enumerate(records):
-        parents[index] = root(by_content.setdefault(_content(record), index))
+        parents[index] = root(by_content.setdefault(contents[index], index))
         if record.group is not None:
             parents[root(index)] = root(by_group.setdefault(record.group, index))
     clusters = defaultdict(list)

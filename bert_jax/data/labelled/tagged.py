@@ -89,7 +89,7 @@ def _spans_record(row: Row, text_column: str, label_column: str, group: str | No
         (label, bisect.bisect_left(starts, start), bisect.bisect_left(starts, end))
         for start, end, label in entities
     ]
-    return TaggedRecord(text, spans, bio_tags(in_words, len(spans)), group, row.where)
+    return TaggedRecord(text, spans, bio_tags(in_words, len(spans)), group, row.where, raw=True)
 
 
 def _entity(item: Any, text: str, where: str) -> tuple[int, int, str]:
