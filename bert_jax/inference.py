@@ -12,8 +12,9 @@ import numpy as np
 
 from bert_jax.config.sections import RERANK_DEPTH, SHORTEST_LENGTH, PrecisionChoice, check_length
 from bert_jax.data.examples import NO_TARGET, assemble
-from bert_jax.data.labelled import ChoiceRecord, Columns, QuestionRecord, TextRecord
+from bert_jax.data.labelled import ChoiceRecord, Columns, QuestionRecord, Record, TextRecord
 from bert_jax.data.labelled.beir import corpus_of
+from bert_jax.data.labelled.conll import words_record
 from bert_jax.data.labelled.passages import Passages
 from bert_jax.data.shapes import row_length
 from bert_jax.errors import UserError
@@ -107,7 +108,7 @@ class Model:
         """One prediction for each input, in order.
 
         An input is a text, a pair of texts, or a dict with `text` (and `pair`), with `question` and
-        `context`, or with `context`, `question` and `options`.
+        `context`, or with `context`, `question` and `options`. A tagger also takes a dict with `tokens`.
         """
         if isinstance(inputs, str | Mapping):
             raise UserError("predict takes a list of inputs. Put a single one in brackets.")
@@ -285,15 +286,17 @@ def _texts(texts: Iterable[str], what: str) -> Iterator[str]:
         yield text
 
 
-def _record(item: Any, shape: str, number: int) -> TextRecord | QuestionRecord | ChoiceRecord:
+def _record(item: Any, shape: str, number: int) -> Record:
     where = f"Input {number}"
     match shape, item:
-        case "text", str(text):
+        case "text" | "words", str(text):
             return TextRecord(text, where=where)
-        case "text", ([str(text), str(pair)] | {"text": str(text), "pair": str(pair)}):
+        case "text" | "words", ([str(text), str(pair)] | {"text": str(text), "pair": str(pair)}):
             return TextRecord(text, pair, where=where)
-        case "text", {"text": str(text)} if item.get("pair") is None:
+        case "text" | "words", {"text": str(text)} if item.get("pair") is None:
             return TextRecord(text, where=where)
+        case "words", ({"tokens": [*words]} | {"words": [*words]}):
+            return words_record(list(map(str, words)), (), None, where)
         case "question", (
             [str(question), str(context)] | {"question": str(question), "context": str(context)}
         ):
@@ -303,6 +306,7 @@ def _record(item: Any, shape: str, number: int) -> TextRecord | QuestionRecord |
             return ChoiceRecord(context, question, tuple(map(str, options)), where=where)
     wanted = {
         "text": "a text, or a pair of texts",
+        "words": 'a text, or a dict with a list of "tokens"',
         "question": 'a dict with "question" and "context"',
         "choice": 'a dict with "context", "question" and a list of "options"',
     }

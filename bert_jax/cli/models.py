@@ -64,7 +64,7 @@ def evaluate(
     scores = evaluate(
         task, loaded, data, Columns(text, pair, label, encoding=encoding), reranker, rerank_depth
     )
-    print_scores({"metrics": scores.metrics, "details": scores.details}, as_json)
+    print_scores(scores._asdict(), as_json)
 
 
 def predict(

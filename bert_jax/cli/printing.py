@@ -4,15 +4,16 @@ import json
 from typing import Any
 
 from bert_jax.errors import printable
+from bert_jax.runs.caveats import qualified
 from bert_jax.studies.layout import aligned
 
 _MOST_ROWS = 25
 
 
 def print_scores(result: dict[str, Any], as_json: bool) -> None:
-    """`result` has "metrics", and perhaps "details" and "notes"."""
+    """`result` has "metrics", and perhaps "details", "notes" and "caveats"."""
     if as_json:
-        print(json.dumps(result["metrics"]))
+        print(json.dumps(qualified(result)))
         return
     print(aligned([[name, _number(value)] for name, value in result["metrics"].items()]))
     for title, rows in result.get("details", {}).items():
@@ -22,8 +23,8 @@ def print_scores(result: dict[str, Any], as_json: bool) -> None:
         if rows:
             print(f"\n{printable(title.capitalize())}")
             print(aligned([list(rows[0]), *([_number(value) for value in row.values()] for row in rows)]))
-    if result.get("notes"):
-        print("", *map(printable, result["notes"]), sep="\n")
+    if sentences := [*result.get("notes", ()), *result.get("caveats", ())]:
+        print("", *map(printable, sentences), sep="\n")
 
 
 def _number(value: Any) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from bert_jax.results import scores
 from bert_jax.results.arms import DIVERGED, PRETRAINING, Arm, Run
+from bert_jax.runs.caveats import caveats_of
 
 
 class Caveat(NamedTuple):
@@ -44,8 +45,7 @@ def _lost_runs(arm: Arm) -> Iterator[tuple[str, str]]:
 def _recorded(arm: Arm) -> Iterator[tuple[str, str]]:
     for stage, runs in arm.stages.items():
         for run in runs:
-            # Results without "caveats" have them as notes, after the one that says what was scored.
-            for text in [*run.result.get("notes", [])[1:], *run.result.get("caveats", [])]:
+            for text in caveats_of(run.result):
                 yield stage, text
 
 

@@ -58,7 +58,7 @@ class Task(abc.ABC):
 
     name: ClassVar[str]
     classifier: ClassVar[Literal["example", "token"]] = "example"
-    input_shape: ClassVar[Literal["text", "question", "choice"]] = "text"
+    input_shape: ClassVar[Literal["text", "words", "question", "choice"]] = "text"
     default_length: ClassVar[int] = 512
     trains: ClassVar[bool] = True  # or else it only scores a model as it is
 

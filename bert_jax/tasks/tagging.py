@@ -36,6 +36,7 @@ class _Words(NamedTuple):
 class Tagging(Task):
     name = "tag"
     classifier = "token"
+    input_shape = "words"
 
     @property
     def headline(self) -> str:

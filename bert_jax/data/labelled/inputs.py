@@ -6,12 +6,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from bert_jax.data.labelled.cells import Row
+from bert_jax.data.labelled.cells import Row, as_text, nested
 from bert_jax.data.labelled.choices import ChoiceLayout, choice_rows
+from bert_jax.data.labelled.conll import words_record
 from bert_jax.data.labelled.json_rows import parse_row
-from bert_jax.data.labelled.names import Header
+from bert_jax.data.labelled.names import WORDS, Header
 from bert_jax.data.labelled.questions import flat_questions, question_columns
-from bert_jax.data.labelled.records import ChoiceRecord, Columns, QuestionRecord, TextRecord
+from bert_jax.data.labelled.records import ChoiceRecord, Columns, QuestionRecord, TaggedRecord, TextRecord
 from bert_jax.data.labelled.table import READERS, file_rows, read_rows, source_files, starts_like_json
 from bert_jax.data.labelled.texts import text_columns
 from bert_jax.data.labelled.typed_tables import HUB_PREFIX
@@ -19,8 +20,8 @@ from bert_jax.data.limits import bounded_lines
 from bert_jax.data.sources import open_text, plain_suffix
 from bert_jax.errors import UserError
 
-Shape = Literal["text", "question", "choice"]
-Input = TextRecord | QuestionRecord | ChoiceRecord
+Shape = Literal["text", "words", "question", "choice"]  # "words": a text, or a list of its words
+Input = TextRecord | TaggedRecord | QuestionRecord | ChoiceRecord
 
 _SAMPLE_ROWS = 20
 
@@ -73,6 +74,12 @@ def _record_maker(sample: Sequence[Row], columns: Columns, shape: Shape) -> Call
     if shape == "question":
         question, context = question_columns(header, columns)
         return lambda row: QuestionRecord(row.text(question), row.text(context), where=row.where)
+    if shape == "words":
+        words = header.chosen(columns.text, "--text") or header.find("--text", ["text"], WORDS)
+        if words and isinstance(nested(sample[0].cells.get(words)), list):
+            return lambda row: words_record(
+                [as_text(x, row.where) for x in row.items(words)], (), None, row.where
+            )
     text, pair = text_columns(sample, header, columns)
     return lambda row: TextRecord(row.text(text), row.optional_text(pair), where=row.where)
 
@@ -100,7 +107,7 @@ def _standard_input(encoding: str) -> Iterator[str]:
 
 def _piped_rows(lines: Iterable[str], shape: Shape) -> Iterator[Row]:
     """The first line with text decides between JSON lines and plain lines, which may hold anything."""
-    is_json = None if shape == "text" else True
+    is_json = None if shape in ("text", "words") else True
     for number, line in enumerate(lines, 1):
         if is_json is None and line.strip():
             is_json = "".join(line[:200].split()).startswith('{"')
