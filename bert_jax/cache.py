@@ -24,9 +24,9 @@ _SEAL = ".checksum"
 def cache_dir(*parts: str) -> Path:
     """A folder of the cache or, if that can't be written, of a stand-in among the temporary files."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "bert_jax")
-    root = Path(os.environ.get("BERT_JAX_CACHE") or default).expanduser()
-    with contextlib.suppress(OSError):
-        return _writable(root, *parts)
+    root = Path(os.environ.get("BERT_JAX_CACHE") or default)
+    with contextlib.suppress(OSError, RuntimeError):  # the latter for a user without a home
+        return _writable(root.expanduser(), *parts)
     with contextlib.suppress(OSError):
         spare = Path(tempfile.gettempdir(), f"bert_jax-{os.getuid()}")
         spare.mkdir(mode=0o700, exist_ok=True)
