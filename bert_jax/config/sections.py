@@ -8,6 +8,7 @@ from bert_jax.errors import UserError
 
 PrecisionChoice = Literal["auto", "float32", "bfloat16"]
 InputFormat = Literal["segment-pair", "sentence-pair", "full-sentences", "doc-sentences"]
+Layout = Literal["auto", "sentences", "paragraphs", "wrapped", "lines", "files"]
 SHORTEST_LENGTH = 8
 LONGEST_ANSWER = 30  # tokens
 TEMPERATURE = 0.05
@@ -52,6 +53,7 @@ class CorpusDataConfig:
     short_length: int | None = None  # of the examples in a first phase
     short_share: float = 0.9  # of the steps, in that phase
     weights: tuple[float, ...] | None = None  # each corpus's share of the tokens
+    layout: Layout = "auto"  # of plain text files
 
     def __post_init__(self) -> None:
         _at_least(self, "data.", SHORTEST_LENGTH, "max_length", "max_tokens", "short_length")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bert_jax import storage
+from bert_jax import cache, storage
 from bert_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -73,7 +73,12 @@ class Corpus:
             )
 
         token_counts = np.array(_mapped(folder / TOKEN_COUNTS, OFFSET, manifest["vocab_size"]))
-        return cls(folder, manifest["identity"], part("train"), part("heldout"), token_counts)
+        corpus = cls(folder, manifest["identity"], part("train"), part("heldout"), token_counts)
+        if expected := manifest.get("checksums"):  # the first corpora had none
+            found = checksums(folder)
+            if damaged := [name for name in expected if found.get(name) != expected[name]]:
+                raise _damaged(folder / damaged[0], "is missing or has changed since it was written")
+        return corpus
 
     @functools.cached_property
     def tokenizer(self) -> "Tokenizer":
@@ -113,7 +118,25 @@ def sources_file(folder: Path, part: str) -> Path:
     return folder / f"{part}.sources.bin"
 
 
+def checksums(folder: Path) -> dict[str, str]:
+    """Of all the corpus's files but the manifest. Large files are read again only after they change."""
+    paths = [
+        path
+        for part in ("train", "heldout")
+        for path in (*part_files(folder, part), sources_file(folder, part))
+    ]
+    paths += [folder / name for name in (TOKEN_COUNTS, "tokenizer.json", "tokenizer_config.json")]
+    present = [path for path in paths if path.is_file()]
+    return dict(
+        zip((path.name for path in present), cache.file_digests(present, [folder / MANIFEST]), strict=True)
+    )
+
+
+def _damaged(path: Path, how: str) -> UserError:
+    return UserError(f"{path} {how}. Copy it again, or delete {path.parent} and prepare the corpus again.")
+
+
 def _mapped(path: Path, dtype: str, length: int) -> np.ndarray:
     if not path.is_file() or path.stat().st_size != length * np.dtype(dtype).itemsize:
-        raise UserError(f"{path} is missing or cut short. Delete {path.parent} and prepare the corpus again.")
+        raise _damaged(path, "is missing or cut short")
     return np.memmap(path, dtype, mode="r") if length else np.empty(0, dtype)

@@ -11,10 +11,10 @@ import numpy as np
 from bert_jax import storage
 from bert_jax.data import corpus
 from bert_jax.data.disk import Journal
-from bert_jax.data.spool import Range, Span, Spool, read_spans
+from bert_jax.data.spool import Range, Span, Spool, document_lines, read_spans, texts_of
 from bert_jax.data.workers import in_processes
 from bert_jax.errors import UserError
-from bert_jax.tokenization import Tokenizer
+from bert_jax.tokenization import Encoded, Tokenizer
 from bert_jax.tokenization.wordwise import WordwiseEncoder
 
 logger = logging.getLogger(__name__)
@@ -35,12 +35,29 @@ class _Block(NamedTuple):
     span_starts: np.ndarray
 
 
+class SentenceEncoder:
+    """Tokenizes a document's sentences as parts of its running text, in which "[MASK]" is just text."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        inner = tokenizer.without_prefix_space() if tokenizer.is_byte_level else tokenizer
+        self._adds_space = tokenizer.encode(["a"]).ids.tolist() != inner.encode(["a"]).ids.tolist()
+        self._words = WordwiseEncoder(inner, parse_special=False)
+
+    def encode(self, sentences: list[str], first: np.ndarray) -> Encoded:
+        """`first` [sentences] says which begin a document."""
+        if self._adds_space:
+            sentences = sentences.copy()
+            for number in np.flatnonzero(first).tolist():
+                sentences[number] = " " + sentences[number].removeprefix(" ")
+        return self._words.encode(sentences)
+
+
 def write_corpus(
     folder: Path, identity: str, tokenizer: Tokenizer, spool: Spool, train: list[Range], heldout: list[Range]
 ) -> None:
     """Notes of its progress go beside the spool."""
     dtype = "<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4"
-    encoder = WordwiseEncoder(tokenizer)
+    encoder = SentenceEncoder(tokenizer)
     kept = _write_part(folder, "train", spool, train, encoder, dtype)
     held = _write_part(folder, "heldout", spool, heldout, encoder, dtype)
     if not kept["tokens"] or (heldout and not held["tokens"]):
@@ -49,11 +66,10 @@ def write_corpus(
     with corpus.part_files(folder, "train")[0].open("rb") as file:
         while len(tokens := np.fromfile(file, dtype, count=1 << 20)):
             counts += np.bincount(tokens, minlength=len(counts))
-    if tokenizer.unk_id is not None and (unknown := counts[tokenizer.unk_id] / counts.sum()) > 0.01:
-        logger.warning("%.1f%% of the tokens are unknown. Check the tokenizer and --encoding.", 100 * unknown)
     (folder / corpus.TOKEN_COUNTS).write_bytes(counts.tobytes())
     tokenizer.save(folder)
     manifest = {"identity": identity, "vocab_size": tokenizer.vocab_size, "token_dtype": dtype}
+    manifest["checksums"] = corpus.checksums(folder)
     storage.write_json(
         folder / corpus.MANIFEST,
         {"format_version": corpus.FORMAT_VERSION, **manifest, "train": kept, "heldout": held},
@@ -61,7 +77,7 @@ def write_corpus(
 
 
 def _write_part(
-    folder: Path, name: str, spool: Spool, ranges: list[Range], encoder: WordwiseEncoder, dtype: str
+    folder: Path, name: str, spool: Spool, ranges: list[Range], encoder: SentenceEncoder, dtype: str
 ) -> dict[str, int]:
     """Returns the part's sizes."""
     paths = [*corpus.part_files(folder, name), corpus.sources_file(folder, name)]
@@ -106,12 +122,11 @@ def _new_starts(starts: np.ndarray, latest: int) -> np.ndarray:
     return starts[np.diff(starts, prepend=latest) > 0]
 
 
-def _tokenize(path: Path, encoder: WordwiseEncoder, dtype: str, spans: list[Span]) -> _Block:
+def _tokenize(path: Path, encoder: SentenceEncoder, dtype: str, spans: list[Span]) -> _Block:
     texts = read_spans(path, spans)
-    lines = b"".join(texts).decode().split("\n")[:-1]
-    ids, bounds, _ = encoder.encode(lines)
+    lines = b"".join(texts)
+    opens_document = document_lines(lines)
+    ids, bounds, _ = encoder.encode(texts_of(lines), opens_document)
     first_lines = np.cumsum([0, *(text.count(b"\n") for text in texts[:-1])])
     starts = bounds[:-1]
-    return _Block(
-        spans, ids.astype(dtype), starts, starts[[line[0] != " " for line in lines]], starts[first_lines]
-    )
+    return _Block(spans, ids.astype(dtype), starts, starts[opens_document], starts[first_lines])

@@ -5,8 +5,9 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from bert_jax.config.sections import Layout
 from bert_jax.data import layouts
 from bert_jax.data.hub_text import HubText
 from bert_jax.data.layouts import END, Passages
@@ -31,14 +32,25 @@ _NOT_PROSE_START = re.compile(
 _FORMATS = "A corpus is plain text, JSON lines or Parquet: convert the file, or leave it out with a glob."
 
 
+class Reading(NamedTuple):
+    """How a corpus's sources are read."""
+
+    encoding: str = "utf-8"
+    column: str | None = None
+    layout: Layout = "auto"  # of plain text files
+    alone: bool = True  # the corpus has only one source
+    keep_whitespace: bool = False  # the tokenizer has tokens for it
+
+
 def check_format(path: Path) -> None:
     """Refuses by name alone, so that the last of many files does not fail an hour in."""
     if _NOT_PROSE_SUFFIXES.fullmatch(suffix := plain_suffix(path)):
         raise UserError(f"{path} is a {suffix} file. {_FORMATS}")
 
 
-def read_source(source: Source, encoding: str, column: str | None, alone: bool) -> tuple[str, Passages]:
-    """A description of the layout, and the paragraphs. `alone` says that the corpus has no other source."""
+def read_source(source: Source, reading: Reading) -> tuple[str, Passages]:
+    """A description of the layout, and the passages."""
+    column = reading.column
     if isinstance(source, HubText):
         columns, rows = source.open()
         name = _text_column(source, columns, column)
@@ -46,19 +58,21 @@ def read_source(source: Source, encoding: str, column: str | None, alone: bool) 
     elif plain_suffix(source) == ".parquet":
         layout, passages = _records("Parquet", _parquet_texts(source, column))
     else:
-        layout, passages = _text_file(source, encoding, column, alone)
+        layout, passages = _text_file(source, reading)
     return layout, itertools.chain(passages, [END])
 
 
-def _text_file(path: Path, encoding: str, column: str | None, alone: bool) -> tuple[str, Passages]:
-    head, lines = _peek(_lines(path, encoding))
+def _text_file(path: Path, reading: Reading) -> tuple[str, Passages]:
+    head, lines = _peek(_lines(path, reading.encoding))
     start = "".join(head).lstrip()[:1000]
     if not start:
         return "an empty file", layouts.unwrap(lines)
     if _NOT_PROSE_START.match(start):
         raise UserError(f"{path} is not prose: it begins with {start[:24]!r}. {_FORMATS}")
     if plain_suffix(path) in _JSON_SUFFIXES or re.match(r'\{\s*"', start):
-        return _records("JSON lines", _json_texts(path, lines, column))
+        return _records("JSON lines", _json_texts(path, lines, reading.column))
+    if reading.layout != "auto":
+        return layouts.named(reading.layout, head, lines)
     if start.startswith("<doc "):
         return "WikiExtractor articles", layouts.wikiextractor(lines)
     if layouts.is_wikitext(head):
@@ -66,7 +80,7 @@ def _text_file(path: Path, encoding: str, column: str | None, alone: bool) -> tu
     tabs = [line.strip().count("\t") for line in head if line.strip()]
     if len(tabs) >= 3 and tabs.count(0) < 0.1 * len(tabs):
         raise UserError(f"{path} looks like a table: its lines have tab-separated columns. {_FORMATS}")
-    return layouts.plain_text(head, lines, collection=alone or sum(map(len, head)) >= _HEAD)
+    return layouts.plain_text(head, lines, collection=reading.alone or sum(map(len, head)) >= _HEAD)
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
@@ -94,14 +108,7 @@ def _records(container: str, texts: Iterator[str]) -> tuple[str, Passages]:
     head, texts = _peek(texts)
     if not any("\n" in text.strip() for text in head) and layouts.is_wikitext(head):
         return f"WikiText articles in {container}", layouts.wikitext(head, texts)
-    return f"{container}, one document per record", _record_passages(texts)
-
-
-def _record_passages(texts: Iterable[str]) -> Passages:
-    for text in texts:
-        lines = text.splitlines()
-        yield from layouts.unwrap(lines) if layouts.is_wrapped(lines[:1000]) else lines
-        yield END
+    return f"{container}, one document per record", layouts.records(texts)
 
 
 def _json_texts(path: Path, lines: Iterable[str], column: str | None) -> Iterator[str]:

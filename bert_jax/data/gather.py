@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bert_jax.data.disk import Journal
-from bert_jax.data.documents import Source, read_source
+from bert_jax.data.documents import Reading, Source, read_source
 from bert_jax.data.layouts import END
 from bert_jax.data.sources import text_size
 from bert_jax.data.spool import Spool, write_sentences
@@ -42,7 +42,7 @@ class _Part(NamedTuple):
     reached: dict[str, int]
 
 
-def gather(folder: Path, sources: list[Source], encoding: str, column: str | None) -> Spool:
+def gather(folder: Path, sources: list[Source], reading: Reading) -> Spool:
     """The sources' sentences in order, whatever the number of cores. Logs each layout at its first file."""
     text, ends, parts = folder / "sentences", folder / "source-ends", folder / "parts"
     journal = Journal(folder / "read.json", [text, ends], {"sources": 0, "passages": 0})
@@ -51,8 +51,8 @@ def gather(folder: Path, sources: list[Source], encoding: str, column: str | Non
     shutil.rmtree(parts, ignore_errors=True)
     parts.mkdir(exist_ok=True)
 
-    reader = _Reader(sources, encoding, column)
-    work = functools.partial(_split, parts, encoding, column, len(sources) == 1)
+    reader = _Reader(sources, reading)
+    work = functools.partial(_split, parts, reading)
     workers = _MOST_WORKERS if sum(reader.sizes) >= PARALLEL_BATCHES * BATCH_BYTES else 1
     with contextlib.closing(in_processes(work, reader.jobs(**journal.state), workers)) as finished:
         for part in finished:
@@ -71,8 +71,8 @@ def gather(folder: Path, sources: list[Source], encoding: str, column: str | Non
 
 
 class _Reader:
-    def __init__(self, sources: list[Source], encoding: str, column: str | None) -> None:
-        self.sources, self.encoding, self.column = sources, encoding, column
+    def __init__(self, sources: list[Source], reading: Reading) -> None:
+        self.sources, self.reading = sources, reading
         large = PARALLEL_BATCHES * BATCH_BYTES
         self.sizes = [text_size(source) if isinstance(source, Path) else large for source in sources]
         self._layouts: set[str] = set()
@@ -101,9 +101,7 @@ class _Reader:
             yield _Job(batch, [], False, {"sources": len(self.sources), "passages": 0})
 
     def _stretches(self, number: int, done: int) -> Iterator[_Job]:
-        layout, passages = read_source(
-            self.sources[number], self.encoding, self.column, len(self.sources) == 1
-        )
+        layout, passages = read_source(self.sources[number], self.reading)
         self.report(layout, self.sources[number])
         stretch: list[str | None] = []
         size, in_document, began_in_document = 0, False, False
@@ -120,16 +118,16 @@ class _Reader:
         yield _Job([], stretch, began_in_document, {"sources": number + 1, "passages": 0})
 
 
-def _split(folder: Path, encoding: str, column: str | None, alone: bool, job: _Job) -> _Part:
+def _split(folder: Path, reading: Reading, job: _Job) -> _Part:
     # A name of its own: a killed process's worker may still be writing the same job.
     part = _Part(folder / uuid.uuid4().hex, [], [], job.reached)
     with part.path.open("wb") as file:
         for source in job.files:
-            layout, passages = read_source(source, encoding, column, alone)
-            write_sentences(file, passages)
+            layout, passages = read_source(source, reading)
+            write_sentences(file, passages, reading.keep_whitespace)
             part.layouts.append((layout, source))
             part.source_ends.append(file.tell())
-        write_sentences(file, job.passages, job.in_document)
+        write_sentences(file, job.passages, reading.keep_whitespace, job.in_document)
         if not job.files and not job.reached["passages"]:
             part.source_ends.append(file.tell())
     return part

@@ -4,7 +4,8 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from bert_jax.data.sentences import Sentence, split_sentences
+from bert_jax.config.sections import Layout
+from bert_jax.data.sentences import Sentence, Verbatim, split_sentences
 
 # A reader yields paragraphs, and END after each document. A `Sentence` is not split any further.
 Passages = Iterator[str | None]
@@ -17,7 +18,18 @@ _WIKITEXT_SPACING = [
     (re.compile(r" (?=(?:[,.;:!?%)\]]|'(?:s|t|d|m|re|ve|ll))(?!\w))|(?<=[(\[$]) "), ""),
 ]
 _SENTENCE_END = re.compile(r"""[.!?…。！？।؟]["'”’»)\]]*$""")
+_WRAPPED = "hard-wrapped text, one document per file"
 _LONGEST_PARAGRAPH = 100_000  # characters of hard-wrapped text gathered at a time
+
+
+def named(layout: Layout, head: list[str], lines: Iterable[str]) -> tuple[str, Passages]:
+    """As `plain_text`, for a layout that the user chose."""
+    if layout == "wrapped":
+        return _WRAPPED, unwrap(lines)
+    if layout == "lines":
+        return "a document per line", records(line.rstrip("\n") for line in lines)
+    sentences, several = layout == "sentences", layout != "files"
+    return _describe(sentences, several), _by_line(head, lines, sentences, several)
 
 
 def plain_text(head: list[str], lines: Iterable[str], collection: bool) -> tuple[str, Passages]:
@@ -26,7 +38,7 @@ def plain_text(head: list[str], lines: Iterable[str], collection: bool) -> tuple
     `collection` says that the file may well hold many documents: it is large, or the only one.
     """
     if is_wrapped(head):
-        return "hard-wrapped text, one document per file", unwrap(lines)
+        return _WRAPPED, unwrap(lines)
     stripped = (line.strip() for line in head)
     blocks = [list(block) for filled, block in itertools.groupby(stripped, bool) if filled]
     filled = [line for block in blocks for line in block]
@@ -35,22 +47,50 @@ def plain_text(head: list[str], lines: Iterable[str], collection: bool) -> tuple
     sentences = _size(whole) > 0.8 * _size(sample)
     grouped = sum(_size(block) for block in blocks if len(block) > 1) > 0.5 * _size(filled)
     blank_ends_document = grouped and (collection or _size(whole) > 0.5 * _size(sample))
-    unit = "a sentence per line" if sentences else "a paragraph per line"
-    several = blank_ends_document and len(blocks) > 1
+    passages = _by_line(head, lines, sentences and grouped, blank_ends_document)
+    return _describe(sentences, blank_ends_document and len(blocks) > 1), passages
+
+
+def _describe(sentences: bool, several: bool) -> str:
     document = "a blank line between documents" if several else "one document per file"
-    return f"{unit}, {document}", _by_line(lines, sentences and grouped, blank_ends_document)
+    return f"a {'sentence' if sentences else 'paragraph'} per line, {document}"
 
 
 def _size(lines: list[str]) -> int:
     return sum(map(len, lines))
 
 
-def _by_line(lines: Iterable[str], sentences: bool, blank_ends_document: bool) -> Passages:
+def _by_line(head: list[str], lines: Iterable[str], sentences: bool, blank_ends_document: bool) -> Passages:
+    """Line breaks are the file's layout and not text, unless the lines are indented as code is."""
+    filled = [line for line in head if line.strip()]
+    indented = sum(line.startswith(("  ", "\t")) for line in filled)
+    is_code = 0.1 * len(filled) < indented < len(filled)
+    before = ""  # the line breaks since the document's last text
     for line in lines:
-        if line.strip():
+        if not line.strip():
+            if blank_ends_document:
+                yield END
+            before = "" if blank_ends_document else (before + line)[:_LONGEST_PARAGRAPH]
+        elif is_code:
+            text = line.rstrip()
+            yield Verbatim(before + text)
+            before = line[len(text) :]
+        else:
             yield Sentence(line) if sentences else line
-        elif blank_ends_document:
-            yield END
+
+
+def records(texts: Iterable[str]) -> Passages:
+    for text in texts:
+        yield Verbatim(text)
+        yield END
+
+
+def sentences_of(passage: str) -> list[str]:
+    if not isinstance(passage, Verbatim):
+        return split_sentences(passage)
+    lines = passage.splitlines()
+    paragraphs = filter(None, unwrap(lines) if is_wrapped(lines[:1000]) else lines)
+    return [sentence for paragraph in paragraphs for sentence in split_sentences(paragraph)]
 
 
 def is_wrapped(lines: list[str]) -> bool:
@@ -63,7 +103,10 @@ def is_wrapped(lines: list[str]) -> bool:
     overlong = [line for line in lines if len(line) > 2 * width]  # a list among unwrapped paragraphs
     if not 25 <= width <= 200 or _size(overlong) > 0.3 * _size(lines):
         return False
-    full = [line for line, following in breaks if len(line) + len(following.split(None, 1)[0]) >= 0.8 * width]
+    if 15 * sum(line.count(" ") for line in lines) > _size(lines):
+        full = [line for line, after in breaks if len(line) + len(after.split(None, 1)[0]) >= 0.8 * width]
+    else:  # a script without spaces can break anywhere, so its wrapped lines are all but equal
+        full = [line for line, _ in breaks if len(line) >= 0.95 * width]
     unfinished = [line for line in full if not _SENTENCE_END.search(line[-8:])]
     # Headlines or chat messages can be of much the same length too, but they have no punctuation.
     prose = any(re.search(r"[.!?,]", line) for line in lines)

@@ -1,13 +1,16 @@
 """Turns raw text into a token corpus, once for each combination of text and settings."""
 
 import dataclasses
+import functools
 import logging
 from pathlib import Path
 
 from bert_jax import cache, storage
+from bert_jax.config.sections import Layout
 from bert_jax.data import disk, documents
 from bert_jax.data.corpus import Corpus, is_corpus
 from bert_jax.data.corpus_writer import write_corpus
+from bert_jax.data.coverage import check_coverage
 from bert_jax.data.gather import gather
 from bert_jax.data.heldout import split_corpus
 from bert_jax.data.hub_text import HubText
@@ -34,6 +37,7 @@ class CorpusRequest:
     encoding: str = "utf-8"
     text_column: str | None = None
     apart: bool = False  # each path has a weight of its own, so its text must lie in one stretch
+    layout: Layout = "auto"  # of plain text files
 
 
 def corpus_identity(request: CorpusRequest) -> str:
@@ -137,7 +141,7 @@ def _identity(request: CorpusRequest, sources: list[documents.Source]) -> str:
         tokenizer = [request.tokenizer, request.vocab_size, request.lowercase]
     digests = iter(cache.file_digests([each for each in sources if isinstance(each, Path)], request.paths))
     contents = [next(digests) if isinstance(each, Path) else str(each) for each in sources]
-    reading = [request.encoding.lower(), request.text_column]
+    reading = [request.encoding.lower(), request.text_column, *[request.layout] * (request.layout != "auto")]
     return storage.digest([RESULTS_VERSION, contents, reading, tokenizer, fraction])
 
 
@@ -147,7 +151,7 @@ def _open_or_build(request: CorpusRequest, out: Path | None) -> Corpus:
     identity = _identity(request, sources)
     folder = Path(out or cache.cache_dir("corpora") / identity)
     place = folder.resolve()
-    is_ready = is_corpus if out else cache.is_intact
+    is_ready = is_corpus if out else functools.partial(_is_intact, identity)
     if not is_ready(folder) or disk.workspace_of(place).exists():
         if out is None:
             disk.remove_abandoned(place.parent)
@@ -162,16 +166,26 @@ def _open_or_build(request: CorpusRequest, out: Path | None) -> Corpus:
                     logger.info(
                         "Leaving out %s. To read such a file, name it.", ", ".join(map(str, notes[:5]))
                     )
-                spool = gather(work, sources, request.encoding, request.text_column)
+                spool = gather(work, sources, _reading(request, alone=len(sources) == 1))
                 _require_unchanged(request, states, identity)
-                draft = _build(request, spool, identity, work)
-                if out is None:
-                    cache.seal(draft)
-                disk.publish(draft, place)
+                disk.publish(_build(request, spool, identity, work), place)
     prepared = Corpus.open(folder)
     if prepared.identity != identity:
         raise UserError(f"{folder} holds a corpus of other text or settings. Choose another --out.")
     return prepared
+
+
+def _is_intact(identity: str, folder: Path) -> bool:
+    try:
+        return Corpus.open(folder).identity == identity
+    except UserError:
+        return False
+
+
+def _reading(request: CorpusRequest, alone: bool) -> documents.Reading:
+    tokenizer = request.tokenizer
+    byte_level = tokenizer.is_byte_level if isinstance(tokenizer, Tokenizer) else tokenizer == "bpe"
+    return documents.Reading(request.encoding, request.text_column, request.layout, alone, byte_level)
 
 
 def _states(sources: list[documents.Source]) -> list[str]:
@@ -200,6 +214,7 @@ def _build(request: CorpusRequest, spool: Spool, identity: str, work: Path) -> P
             train_tokenizer(sample, tokenizer, request.vocab_size, request.lowercase).save(work / "trained")
             disk.publish(work / "trained", saved)
         tokenizer = Tokenizer.load(saved)
+    check_coverage(tokenizer, spool.glimpses(32, 4096), is_new=tokenizer is not request.tokenizer)
     logger.info("Tokenizing %s MB of text.", f"{spool.size / 1e6:,.1f}")
     (draft := work / "corpus").mkdir(exist_ok=True)
     write_corpus(draft, identity, tokenizer, spool, train, heldout)

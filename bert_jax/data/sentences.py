@@ -1,7 +1,9 @@
 """Splits a paragraph into sentences, changing nothing but its whitespace."""
 
+import itertools
 import re
 
+import numpy as np
 import sentencex
 
 from bert_jax.tokenization.tokenizer import well_formed
@@ -14,6 +16,18 @@ _WINDOW = 10_000  # characters given to sentencex at a time
 
 class Sentence(str):
     """Text that its file already marks as one sentence."""
+
+
+class Verbatim(str):
+    """Text whose whitespace is all its own, at its ends too: a record, or a line of code."""
+
+
+def as_written(sentences: list[str], text: str) -> list[str]:
+    """`text` cut where its `sentences` end. Whitespace goes with the sentence after it, if there is one."""
+    visible = np.flatnonzero(~np.strings.isspace(np.frombuffer(text.encode("utf-32-le"), "<U1")))
+    counts = np.cumsum([len(sentence) - sentence.count(" ") for sentence in sentences[:-1]], dtype=int)
+    cuts = [0, *(visible[counts - 1] + 1).tolist(), len(text)]
+    return [text[start:end] for start, end in itertools.pairwise(cuts)]
 
 
 def split_sentences(paragraph: str) -> list[str]:

@@ -1,21 +1,33 @@
 """A scratch copy of the corpus's sentences, so that the raw text is decompressed and split only once.
 
 A line is a sentence. It begins with a space, as in running text, unless it begins a document.
+Where whitespace is kept and was not just that, the line goes on with the sentence as it was written.
 """
 
 import hashlib
+import itertools
 import mmap
-import struct
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from bert_jax.data.sentences import split_sentences
+from bert_jax.data.layouts import sentences_of
+from bert_jax.data.sentences import Verbatim, as_written
+from bert_jax.data.sketches import BINS, sketch, stored
+from bert_jax.tokenization.tokenizer import well_formed
 
 Range = tuple[int, int]  # byte offsets of whole lines
-DOCUMENT = np.dtype([("hash", "<u8"), ("start", "<i8"), ("end", "<i8")])
+# The hash and the size leave out any kept whitespace, so they are the same for every tokenizer.
+DOCUMENT = np.dtype(
+    [("hash", "<u8"), ("start", "<i8"), ("end", "<i8"), ("size", "<i8"), ("sketch", "<u2", BINS)]
+)
+
+_AS_WRITTEN, _LINE_BREAK = b"\xff", b"\xfe"  # neither occurs in UTF-8
+_WRITTEN_PART = re.compile(_AS_WRITTEN + b".*")
+_INDEXED_BYTES = 1 << 17  # at a time: the sketches' arrays fit the processor's cache
 
 
 class Span(NamedTuple):
@@ -26,13 +38,41 @@ class Span(NamedTuple):
     opens_document: bool  # whatever its first line says
 
 
-def write_sentences(file: BinaryIO, passages: Iterable[str | None], in_document: bool = False) -> None:
+def write_sentences(
+    file: BinaryIO, passages: Iterable[str | None], keep_whitespace: bool, in_document: bool = False
+) -> None:
     for passage in passages:
         if passage is None:
             in_document = False
-        elif sentences := split_sentences(passage):
-            file.write((" " * in_document + "\n ".join(sentences) + "\n").encode())
+        elif sentences := sentences_of(passage):
+            lines = (" " * in_document + "\n ".join(sentences) + "\n").encode()
+            if keep_whitespace:
+                text = passage if isinstance(passage, Verbatim) else " " * in_document + passage.strip()
+                if text != " " * in_document + " ".join(sentences):
+                    lines = _with_written(lines, as_written(sentences, well_formed(text)))
+            file.write(lines)
             in_document = True
+
+
+def _with_written(lines: bytes, written: list[str]) -> bytes:
+    pairs = zip(
+        lines.splitlines(), (text.encode().replace(b"\n", _LINE_BREAK) for text in written), strict=True
+    )
+    return b"".join(line + (_AS_WRITTEN + text) * (text != line) + b"\n" for line, text in pairs)
+
+
+def texts_of(lines: bytes) -> list[str]:
+    """What the tokenizer is to see of each line."""
+    if _AS_WRITTEN not in lines:
+        return lines.decode().split("\n")[:-1]
+    written = (line.rpartition(_AS_WRITTEN)[2] for line in lines.split(b"\n")[:-1])
+    return [line.replace(_LINE_BREAK, b"\n").decode() for line in written]
+
+
+def document_lines(lines: bytes) -> np.ndarray:
+    """bool [lines]: which begin a document."""
+    text = np.frombuffer(b"\n" + lines, np.uint8)
+    return text[np.flatnonzero(text[:-1] == ord("\n")) + 1] != ord(" ")
 
 
 def read_spans(path: Path, spans: list[Span]) -> list[bytes]:
@@ -55,26 +95,41 @@ class Spool:
         index = self.path.with_name("documents")
         if not index.exists():
             with (draft := index.with_suffix(".draft")).open("wb") as file:
-                file.writelines(self._hashed_documents())
+                file.writelines(block.tobytes() for block in self._indexed())
             draft.replace(index)
         with index.open("rb") as records:
-            while len(block := np.fromfile(records, DOCUMENT, count=1 << 18)):
+            while len(block := np.fromfile(records, DOCUMENT, count=1 << 14)):
                 yield block
 
-    def _hashed_documents(self) -> Iterator[bytes]:
-        start, position, content = 0, 0, hashlib.sha256()
+    def _indexed(self) -> Iterator[np.ndarray]:
+        start, position, size, content, carried = 0, 0, 0, hashlib.sha256(), sketch([b""])[0]
         with self.path.open("rb") as file:
-            while lines := _read_lines(file, 1 << 20):
+            while lines := _read_lines(file, _INDEXED_BYTES):
+                # A sketch misses what spans a cut, which only a long document can bear.
+                while file.peek(1)[:1] == b" " and len(lines) < _INDEXED_BYTES * 1.1:
+                    lines += file.readline()
                 # With the next byte, to tell whether the last line ends a document.
                 text = np.frombuffer(lines + (file.peek(1)[:1] or b"."), np.uint8)
                 line_ends = np.flatnonzero(text[:-1] == ord("\n")) + 1
-                done = 0
-                for end in line_ends[text[line_ends] != ord(" ")].tolist():
-                    content.update(lines[done:end].replace(b"\n", b""))  # a copy may be split differently
-                    yield content.digest()[:8] + struct.pack("<qq", start, position + end)
-                    start, done, content = position + end, end, hashlib.sha256()
-                content.update(lines[done:].replace(b"\n", b""))
+                ends = line_ends[text[line_ends] != ord(" ")].tolist()
+                parts = [lines[begin:end] for begin, end in itertools.pairwise([0, *ends, len(lines)])]
+                if _AS_WRITTEN in lines:
+                    parts = [_WRITTEN_PART.sub(b"", part) for part in parts]
+                sketches = sketch(parts)
+                sketches[0] = np.minimum(sketches[0], carried)
+                block, carried = np.empty(len(ends), DOCUMENT), sketches[-1]
+                found = []
+                for part, end in itertools.zip_longest(parts, ends):
+                    content.update(part.replace(b"\n", b""))  # a copy may be split differently
+                    size += len(part)
+                    if end is not None:
+                        found.append(
+                            (int.from_bytes(content.digest()[:8], "little"), start, position + end, size)
+                        )
+                        start, size, content = position + end, 0, hashlib.sha256()
+                block[["hash", "start", "end", "size"]], block["sketch"] = found, stored(sketches[:-1])
                 position += len(lines)
+                yield block
 
     def line_start(self, document: Range, offset: int) -> int:
         """The start of the document's line that holds the byte at `offset`."""
@@ -122,11 +177,30 @@ class Spool:
         total = sum(end - start for start, end in ranges)
         passed = taken = 0
         for lines in self._stretches(ranges, max(limit // 2048, 1)):
-            stretch = lines[:-1].decode()
+            length = len(lines.decode(errors="ignore")) - 1
             if taken * total <= passed * limit:
-                taken += len(stretch)
-                yield stretch.replace("\n", " ")
-            passed += len(stretch)
+                taken += length
+                yield _running_text(lines)
+            passed += length
+
+    def glimpses(self, count: int, size: int) -> list[str]:
+        """Up to `count` short texts from all over the spool, without reading the rest."""
+        with self.path.open("rb") as file:
+            step = max(self.size // count, size)
+            cuts = ((file.seek(start), file.read(size))[1] for start in range(0, self.size, step))
+            return [
+                cut.replace(_AS_WRITTEN, b" ").replace(_LINE_BREAK, b" ").decode(errors="ignore")
+                for cut in cuts
+            ]
+
+
+def _running_text(lines: bytes) -> str:
+    if _AS_WRITTEN not in lines:
+        return lines.replace(b"\n ", b" ").replace(b"\n", b" ").decode()
+    return "".join(
+        " " * opens + text
+        for opens, text in zip(document_lines(lines).tolist(), texts_of(lines), strict=True)
+    )
 
 
 def _read_lines(file: BinaryIO, at_least: int) -> bytes:

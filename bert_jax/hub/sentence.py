@@ -62,11 +62,11 @@ class SentenceFiles:
         _check(self.transformer, allowed, "max_seq_length", "do_lower_case", "unpad_inputs")
 
     def tokenizer(self) -> Tokenizer:
-        backend, specials = files.read_folder(self.folder)
+        backend, specials, split_special = files.read_folder(self.folder)
         if self.transformer.get("do_lower_case"):
             rest = [backend.normalizer] if backend.normalizer else []
             backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *rest])
-        return Tokenizer(backend, specials)
+        return Tokenizer(backend, specials, split_special)
 
     def complete(self, bundle: Bundle, config: Config) -> Bundle:
         """The transformer in `bundle` as the bi-encoder or reranker that the folder describes, if it does."""

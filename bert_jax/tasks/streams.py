@@ -63,10 +63,10 @@ class RememberingTokenizer(Tokenizer):
         vars(self).update(vars(tokenizer))
         self._plain = tokenizer
 
-    def encode(self, texts: Sequence[str], **options: Any) -> Encoded:
-        if any(options.values()) or len(texts) < _FEWEST_BY_WORD or self._by_word is None:
-            return self._plain.encode(texts, **options)
-        return self._by_word.encode([text.replace("\n", " ").replace("\t", " ") for text in texts])
+    def encode(self, texts: Sequence[str], *, needed: int | None = None, **options: Any) -> Encoded:
+        if options or len(texts) < _FEWEST_BY_WORD or self._by_word is None:
+            return self._plain.encode(texts, needed=needed, **options)
+        return self._by_word.encode([self.opening(text, needed) for text in texts])
 
     @functools.cached_property
     def _by_word(self) -> WordwiseEncoder | None:

@@ -25,6 +25,8 @@ BERT_SPECIALS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]",
 ROBERTA_SPECIALS = {"cls": "<s>", "pad": "<pad>", "sep": "</s>", "unk": "<unk>", "mask": "<mask>"}
 
 _BERT_CLASSES = ("Bert", "DistilBert", "Electra")
+# transformers runs these in Python, and ignores any tokenizer.json beside them.
+_PYTHON_CLASSES = ("BertJapanese", "Bertweet", "Phobert", "Bartpho", "Flaubert", "XLM", "Esm", "RoCBert")
 _BERT_OPTIONS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -33,12 +35,14 @@ _BERT_OPTIONS = {
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-def read_folder(folder: Path) -> tuple[tokenizers.Tokenizer, dict[str, str]]:
-    """The folder's tokenizer, and its special tokens by role."""
+def read_folder(folder: Path) -> tuple[tokenizers.Tokenizer, dict[str, str], bool]:
+    """The folder's tokenizer, its special tokens by role, and whether it splits them like any text."""
     config = _read_optional(folder / "tokenizer_config.json")
+    split_special = bool(config.get("split_special_tokens", _is_first_format(config)))
     if "added_tokens_decoder" not in config:  # the older layout
         config |= _read_optional(folder / "special_tokens_map.json")
-    family = (config.get("tokenizer_class") or "").removesuffix("Fast").removesuffix("Tokenizer")
+    name = config.get("tokenizer_class") or _read_optional(folder / "config.json").get("tokenizer_class")
+    family = str(name or "").removesuffix("Fast").removesuffix("Tokenizer")
     try:
         backend = _read_vocabulary(folder, family)
     except UserError:
@@ -54,7 +58,14 @@ def read_folder(folder: Path) -> tuple[tokenizers.Tokenizer, dict[str, str]]:
         ids = special_ids(backend, specials)
         sep, cls = ((specials[role], ids[role]) for role in ("sep", "cls"))
         backend.post_processor = process(sep, cls)
-    return backend, specials
+    return backend, specials, split_special
+
+
+def _is_first_format(config: dict[str, Any]) -> bool:
+    """Whether we wrote it before `split_special_tokens` was stored. Those models saw "[SEP]" as text."""
+    always = {"tokenizer_class", "model_input_names"}
+    sometimes = {"add_prefix_space", "model_max_length", *(f"{role}_token" for role in BERT_SPECIALS)}
+    return config.keys() - sometimes == always and config["tokenizer_class"] == "PreTrainedTokenizerFast"
 
 
 def find_specials(backend: tokenizers.Tokenizer, config: dict[str, Any]) -> dict[str, str]:
@@ -87,12 +98,14 @@ def _read_optional(path: Path) -> dict[str, Any]:
 
 
 def _read_vocabulary(folder: Path, family: str) -> tokenizers.Tokenizer:
+    if family in _PYTHON_CLASSES:
+        raise UserError(f"{folder} needs {family}Tokenizer, which is not supported. Choose another model.")
     if (folder / "tokenizer.json").is_file():
         return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     if family not in ("", "Roberta", "XLMRoberta", *_BERT_CLASSES):
         raise UserError(f"{folder} needs {family}Tokenizer, which is not supported without a tokenizer.json.")
     if (folder / "vocab.txt").is_file():
-        return wordpiece_backend(models.WordPiece.read_file(str(folder / "vocab.txt")), lowercase=True)
+        return wordpiece_backend(models.WordPiece.read_file(str(folder / "vocab.txt")))
     if (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file():
         model = models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
         backend = tokenizers.Tokenizer(model)
@@ -107,9 +120,9 @@ def _read_vocabulary(folder: Path, family: str) -> tokenizers.Tokenizer:
     )
 
 
-def wordpiece_backend(vocabulary: dict[str, int], lowercase: bool) -> tokenizers.Tokenizer:
+def wordpiece_backend(vocabulary: dict[str, int]) -> tokenizers.Tokenizer:
     backend = tokenizers.Tokenizer(models.WordPiece(vocabulary, unk_token=BERT_SPECIALS["unk"]))
-    backend.normalizer = normalizers.BertNormalizer(lowercase=lowercase)
+    backend.normalizer = normalizers.BertNormalizer(lowercase=True)
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backend.decoder = decoders.WordPiece()
     return backend
@@ -142,6 +155,8 @@ def _add_tokens(
     """Adds the tokens that only the side files list, in the order of their ids."""
     extra = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
     names = [*specials.values(), *map(_content, extra.values() if isinstance(extra, dict) else extra)]
+    ends = [_content(token) for role in ("bos", "eos") if (token := config.get(f"{role}_token"))]
+    names += [name for name in ends if backend.token_to_id(name) is not None]
     listed: dict[int, dict[str, Any]]
     listed = {index: {"content": token, "special": token in names} for token, index in added.items()}
     listed |= {int(index): token for index, token in config.get("added_tokens_decoder", {}).items()}

@@ -1,17 +1,18 @@
 """The tokenizer: text to ids and character spans, and back."""
 
+import copy
 import dataclasses
 import functools
 import itertools
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
-from tokenizers import AddedToken, models, pre_tokenizers
+from tokenizers import AddedToken, models, normalizers, pre_tokenizers
 
 from bert_jax import storage
 from bert_jax.errors import UserError
@@ -19,7 +20,10 @@ from bert_jax.tokenization import files
 
 _KINDS = {models.WordPiece: "wordpiece", models.Unigram: "sentencepiece", models.BPE: "bpe"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_TEXTS_PER_CALL = 2048  # the library's results take about 100 bytes a token
+# The library takes up to 400 bytes a token while it works.
+_TEXTS_PER_CALL, _CHARACTERS_PER_CALL = 2048, 500_000
+_LONG_TEXT = 50_000  # characters
+_REACH = 500  # characters: what lies further from a token does not change it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,8 +47,16 @@ class Encoded(NamedTuple):
 class Tokenizer:
     """Wraps one `tokenizers.Tokenizer`. Nothing changes after construction, so threads can share it."""
 
-    def __init__(self, backend: tokenizers.Tokenizer, specials: Mapping[str, str] | None = None) -> None:
-        """`specials` gives the token for pad, unk, cls, sep and mask; by default BERT's or RoBERTa's."""
+    def __init__(
+        self,
+        backend: tokenizers.Tokenizer,
+        specials: Mapping[str, str] | None = None,
+        split_special: bool = False,
+    ) -> None:
+        """`specials` gives the token for pad, unk, cls, sep and mask; by default BERT's or RoBERTa's.
+
+        `split_special` is `split_special_tokens` in transformers: the model saw a literal "[SEP]" as text.
+        """
         if type(backend.model) not in _KINDS:
             raise UserError(f"{type(backend.model).__name__} tokenizers are not supported.")
         self._specials = dict(specials or files.find_specials(backend, {}))
@@ -67,8 +79,11 @@ class Tokenizer:
         self.mask_id: int = ids["mask"]
         self.special_ids = np.array([index for index, token in added.items() if token.special], np.int32)
         self.template = _find_template(backend)
-        self._parsing = self._view(added.values(), parse_special=True)
-        self._literal = self._view(added.values(), parse_special=False)
+        self.split_special = split_special
+        special = [token.content for token in added.values() if token.special]
+        as_text = special if split_special else list(self._specials.values())
+        parsing, literal = self._view(added.values(), []), self._view(added.values(), as_text)
+        self._views = {True: parsing, False: literal, None: literal if split_special else parsing}
 
     @classmethod
     def load(cls, folder: str | Path) -> "Tokenizer":
@@ -81,6 +96,7 @@ class Tokenizer:
             # A model's own class would rebuild the tokenizer with that model's normalizer and template.
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": ["input_ids", *["token_type_ids"] * segment_ids, "attention_mask"],
+            "split_special_tokens": self.split_special,
             **{f"{role}_token": token for role, token in sorted(self._specials.items())},
         }
         if isinstance(self.backend.pre_tokenizer, pre_tokenizers.ByteLevel):
@@ -91,8 +107,34 @@ class Tokenizer:
             draft.write_text(self.backend.to_str(), encoding="utf-8")
         storage.write_json(Path(folder) / "tokenizer_config.json", config)
 
+    def for_export(self, fills_masks: bool) -> "Tokenizer":
+        """One whose saved files make transformers read special tokens as the model does here."""
+        if not self.split_special:
+            return self
+        backend = copy.deepcopy(self.backend)
+        backend.pre_tokenizer = self._views[False].pre_tokenizer
+        return Tokenizer(backend, self._specials, split_special=not fills_masks)
+
+    def without_prefix_space(self) -> "Tokenizer":
+        """Byte-level BPE for the inside of a text, where no space is put before the first word."""
+        backend = copy.deepcopy(self.backend)
+        steps = [
+            step for step in steps_of(backend.pre_tokenizer) if type(step) is not pre_tokenizers.Metaspace
+        ]
+        for step in steps:
+            if isinstance(step, pre_tokenizers.ByteLevel):
+                step.add_prefix_space = False
+        backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
+        return Tokenizer(backend, self._specials, self.split_special)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.backend, self._specials)  # a copy of `_literal` would forget its switch
+        # A copy of a view would forget its switch.
+        return type(self), (self.backend, self._specials, self.split_special)
+
+    @property
+    def is_byte_level(self) -> bool:
+        """If so, line breaks and indentation are tokens too."""
+        return any(type(step) is pre_tokenizers.ByteLevel for step in steps_of(self.backend.pre_tokenizer))
 
     @functools.cached_property
     def vocab_size(self) -> int:
@@ -122,15 +164,25 @@ class Tokenizer:
             starts[self.unk_id] = False  # it stands for characters, after the word's own "▁"
         return starts
 
-    def encode(self, texts: Sequence[str], *, spans: bool = False, parse_special: bool = False) -> Encoded:
-        """Tokenizes each text. A literal "[MASK]" stays text unless `parse_special`."""
+    def encode(
+        self,
+        texts: Sequence[str],
+        *,
+        spans: bool = False,
+        parse_special: bool | None = None,
+        needed: int | None = None,
+    ) -> Encoded:
+        """Tokenizes each text, by default as transformers does.
+
+        With `parse_special=False`, as for a corpus, a literal "[MASK]" or "[SEP]" stays text.
+        With `needed`, a very long text gives only its first tokens, but more than that many. Not for spans.
+        """
         if isinstance(texts, str):
             raise TypeError("encode takes a list of texts, not one text.")
-        view = self._parsing if parse_special else self._literal
+        view = self._views[parse_special]
         encode_batch = view.encode_batch if spans else view.encode_batch_fast
         ids, lengths, offsets = [np.empty(0, np.int32)], [0], [np.empty((0, 2), np.int32)]
-        for first in range(0, len(texts), _TEXTS_PER_CALL):
-            batch = [well_formed(text) for text in texts[first : first + _TEXTS_PER_CALL]]
+        for batch in _batches(self.opening(text, needed) for text in texts):
             encodings = encode_batch(batch, add_special_tokens=False)
             ids.append(np.fromiter(itertools.chain.from_iterable(each.ids for each in encodings), np.int32))
             lengths.extend(map(len, encodings))
@@ -138,6 +190,23 @@ class Tokenizer:
                 offsets.append(_trimmed_spans(batch, encodings))
         bounds = np.cumsum(lengths, dtype=np.int64)
         return Encoded(np.concatenate(ids), bounds, np.concatenate(offsets) if spans else None)
+
+    def opening(self, text: str, needed: int | None) -> str:
+        """A short text that begins with the same tokens, more than `needed` of them, or has just the same."""
+        if needed is None or len(text) <= _LONG_TEXT:
+            return text
+        head, read = "", 0
+        while read < len(text):
+            more = text[read : read + max(_LONG_TEXT, len(head))]
+            head, read = head + well_formed(more), read + len(more)
+            offsets = self._views[None].encode(head, add_special_tokens=False).offsets
+            if len(offsets) > needed and offsets[needed][1] < len(head) - _REACH:
+                break
+            # Of a stretch without tokens, or of one unknown token, only the two ends matter.
+            edges = sorted({0, len(head), *itertools.chain.from_iterable(offsets)})
+            stretches = (head[start:end] for start, end in itertools.pairwise(edges))
+            head = "".join(x if len(x) <= 2 * _REACH else x[:_REACH] + x[-_REACH:] for x in stretches)
+        return head
 
     def decode(self, ids: Iterable[int]) -> str:
         """The ids as text, special tokens included."""
@@ -147,23 +216,45 @@ class Tokenizer:
         """The raw piece, such as "##able" or "Ġthe"; empty for an id that the vocabulary lacks."""
         return self.backend.id_to_token(int(index)) or ""
 
-    def _view(self, added: Iterable[AddedToken], parse_special: bool) -> tokenizers.Tokenizer:
+    def _view(self, added: Iterable[AddedToken], as_text: list[str]) -> tokenizers.Tokenizer:
         """Shares the backend's model. It has no post-processor: RoBERTa's can cut a span's first letter."""
-        added = list(added)
         view = tokenizers.Tokenizer(self.backend.model)
         view.normalizer = self.backend.normalizer
         view.pre_tokenizer = self.backend.pre_tokenizer
-        view.add_tokens(added)
-        view.encode_special_tokens = not parse_special
-        if self.kind == "sentencepiece" and not parse_special:
+        view.add_tokens([_marked(token, special=token.content in as_text) for token in added])
+        view.encode_special_tokens = True  # that is, as text
+        if self.kind == "sentencepiece" and as_text:
             # "</s>" is also a piece of the Unigram model itself, unless it is cut after the "<".
-            names = [token.content for token in added if token.special]
-            pattern = "|".join(f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in names)
+            pattern = "|".join(f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in as_text)
             cut = pre_tokenizers.Split(tokenizers.Regex(pattern), "merged_with_previous")
             view.pre_tokenizer = (
                 pre_tokenizers.Sequence([view.pre_tokenizer, cut]) if view.pre_tokenizer else cut
             )
         return view
+
+
+def _marked(token: AddedToken, special: bool) -> AddedToken:
+    flags = {flag: getattr(token, flag) for flag in ("single_word", "lstrip", "rstrip", "normalized")}
+    return AddedToken(token.content, special=special, **flags)
+
+
+def steps_of(stage: Any) -> list[Any]:
+    """The steps of a normalizer or a pre-tokenizer, which may be a sequence, a single one or None."""
+    if isinstance(stage, normalizers.Sequence | pre_tokenizers.Sequence):
+        return list(stage)
+    return [] if stage is None else [stage]
+
+
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    batch, size = [], 0
+    for text in texts:
+        batch.append(well_formed(text))
+        size += len(text)
+        if len(batch) == _TEXTS_PER_CALL or size >= _CHARACTERS_PER_CALL:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def well_formed(text: str) -> str:

@@ -1,6 +1,7 @@
 """Trains a tokenizer of each kind, with the same result on every run and any number of cores."""
 
 import io
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,6 +18,7 @@ KINDS = ("wordpiece", "sentencepiece", "bpe")
 _SMALLEST_VOCABULARY = {"wordpiece": 16, "sentencepiece": 16, "bpe": 256 + len(ROBERTA_SPECIALS)}
 _LARGEST_VOCABULARY = 2_000_000
 _LONGEST_WORD = 256  # characters of a word that are learned from: the trainers' cost grows with the square
+_LONE_SPACE = re.compile(r" (?<=\S )(?=\S)")
 _SENTENCEPIECE_THREADS = 4  # fixed, because the result depends on it
 
 
@@ -36,7 +38,8 @@ def train_tokenizer(texts: Iterable[str], kind: str, vocab_size: int, lowercase:
     check_settings(kind, vocab_size)
     chunks: Counter[str] = Counter()
     for text in texts:
-        chunks.update(text.split())
+        # Byte-level BPE also learns line breaks and indentation.
+        chunks.update(filter(None, _LONE_SPACE.split(text.strip())) if kind == "bpe" else text.split())
     train = {"wordpiece": _train_wordpiece, "sentencepiece": _train_sentencepiece, "bpe": _train_bpe}[kind]
     backend = train(chunks, vocab_size, lowercase)
 
@@ -54,7 +57,7 @@ def train_tokenizer(texts: Iterable[str], kind: str, vocab_size: int, lowercase:
 
 
 def _train_wordpiece(chunks: Counter[str], vocab_size: int, lowercase: bool) -> tokenizers.Tokenizer:
-    words = _count_words(wordpiece_backend({}, lowercase), chunks)
+    words = _count_words(_new_wordpiece({}, lowercase), chunks)
     # A character can take two tokens, "c" and "##c".
     words = _without_rare_characters(words, (vocab_size - len(BERT_SPECIALS)) // 2)
     # The trainer would number the "##c" pieces in hash order, and it breaks ties by number.
@@ -62,7 +65,18 @@ def _train_wordpiece(chunks: Counter[str], vocab_size: int, lowercase: bool) -> 
     trainer = trainers.WordPieceTrainer(
         vocab_size=vocab_size, special_tokens=[*BERT_SPECIALS.values(), *inner], show_progress=False
     )
-    return wordpiece_backend(_fit(models.WordPiece(), trainer, words).get_vocab(), lowercase)
+    return _new_wordpiece(_fit(models.WordPiece(), trainer, words).get_vocab(), lowercase)
+
+
+def _new_wordpiece(vocabulary: dict[str, int], lowercase: bool) -> tokenizers.Tokenizer:
+    """BERT's, but it keeps accents and vowel signs, and cuts up a word that would be too long to read."""
+    backend = wordpiece_backend(vocabulary)
+    bert = normalizers.BertNormalizer(lowercase=lowercase, strip_accents=False)
+    backend.normalizer = normalizers.Sequence([normalizers.NFC(), bert])
+    longest = tokenizers.Regex(f".{{{backend.model.max_input_chars_per_word}}}")
+    cut = pre_tokenizers.Split(longest, "isolated")
+    backend.pre_tokenizer = pre_tokenizers.Sequence([backend.pre_tokenizer, cut])
+    return backend
 
 
 def _train_bpe(chunks: Counter[str], vocab_size: int, lowercase: bool) -> tokenizers.Tokenizer:

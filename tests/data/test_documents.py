@@ -13,6 +13,7 @@ import pytest
 
 from bert_jax.data import documents, limits
 from bert_jax.data.hub_text import HubText
+from bert_jax.data.layouts import sentences_of
 from bert_jax.data.sentences import split_sentences
 from bert_jax.errors import UserError
 
@@ -42,9 +43,9 @@ WIKITEXT_ARTICLES = [["Smith", *FIRST[:2], "= Miles; D =", "Accounts", FIRST[2]]
 
 
 def sentences(source, column=None, alone=True):
-    _, passages = documents.read_source(source, "utf-8", column, alone)
+    _, passages = documents.read_source(source, documents.Reading(column=column, alone=alone))
     groups = itertools.groupby(passages, lambda passage: passage is None)
-    found = ([s for passage in group for s in split_sentences(passage)] for end, group in groups if not end)
+    found = ([s for passage in group for s in sentences_of(passage)] for end, group in groups if not end)
     return [document for document in found if document]
 
 
@@ -95,7 +96,7 @@ def test_blank_lines_between_groups_of_paragraphs_part_documents_only_in_a_lone_
 def test_a_wrapped_passage_does_not_make_a_file_wrapped(tmp_path):
     paragraph = " ".join(FIRST)
     (path := tmp_path / "a.txt").write_text(f"{paragraph}\n\n" * 3 + textwrap.fill(paragraph, 60))
-    assert documents.read_source(path, "utf-8", None, False)[0].startswith("a paragraph per line")
+    assert documents.read_source(path, documents.Reading(alone=False))[0].startswith("a paragraph per line")
 
 
 def test_wikitext_without_its_blank_lines(tmp_path):

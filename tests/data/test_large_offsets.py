@@ -17,7 +17,6 @@ from bert_jax.data.mixture import Member, Mixture
 from bert_jax.data.phase import Phase
 from bert_jax.data.pretraining import PretrainingData
 from bert_jax.data.spool import Spool
-from bert_jax.tokenization.wordwise import WordwiseEncoder
 from tests.corpora import random_corpus
 
 
@@ -63,7 +62,7 @@ def test_the_writer_carries_on_across_the_boundary(tmp_path):
     os.truncate(tmp_path / "train.tokens.bin", 2 * before)
     state = {"text": 0, "tokens": before, "sentence": -1, "document": -1, "sources": 0}
     (tmp_path / "train.json").write_text(json.dumps([[2 * before, 0, 0, 0], state]))
-    spool, encoder = Spool(tmp_path / "spool", np.array([9])), WordwiseEncoder(tokenizer)
+    spool, encoder = Spool(tmp_path / "spool", np.array([9])), corpus_writer.SentenceEncoder(tokenizer)
     sizes = corpus_writer._write_part(tmp_path, "train", spool, [(0, 9)], encoder, "<u2")
     assert sizes == {"tokens": before + 4, "sentences": 3, "documents": 2}
     assert (np.fromfile(tmp_path / "train.sentences.bin", "<i8") - before).tolist() == [0, 2, 3, 4]

@@ -114,7 +114,7 @@ def test_byte_level_sentences_are_tokenized_as_running_text(tmp_path):
     roberta = Tokenizer.load(tmp_path)  # adds no space before a text
     corpus = prepare_corpus(request_for(tmp_path / "a.txt", documents, roberta))
     running = [" ".join(document) for document in texts(corpus, corpus.train)]
-    assert np.array_equal(corpus.train.tokens, roberta.encode(running).ids)
+    assert np.array_equal(corpus.train.tokens, roberta.encode(running, parse_special=False).ids)
     assert not corpus.token_counts[roberta.special_ids].any()
 
 

@@ -52,11 +52,13 @@ def test_added_tokens_keep_their_ids(tmp_path):
     assert WordwiseEncoder(Tokenizer.load(tmp_path)).encode(["a covid-19,"]).ids.tolist()[:2] == [5, 6]
 
 
-def test_special_tokens_in_a_text_stay_text(trained):
+def test_special_tokens_in_a_corpus_stay_text(trained):
     names = [trained.token(index) for index in trained.special_ids]
     text = " ".join(names) + " a" + "".join(names) + " <S> ＜s＞"
-    assert not np.isin(trained.encode([text]).ids, trained.special_ids).any()
-    assert not np.isin(copy.deepcopy(trained).encode([text]).ids, trained.special_ids).any()
+    assert not np.isin(trained.encode([text], parse_special=False).ids, trained.special_ids).any()
+    assert not np.isin(
+        copy.deepcopy(trained).encode([text], parse_special=False).ids, trained.special_ids
+    ).any()
 
 
 def test_a_parsed_mask_takes_the_place_of_a_word(trained):
