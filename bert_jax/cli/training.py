@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from bert_jax.cli import options
 from bert_jax.cli.printing import print_scores
+from bert_jax.config.sections import Layout, TokenizerConfig
 
 logger = logging.getLogger(__name__)
 
@@ -21,11 +22,11 @@ def prepare(
         bool | None, Option("--lowercase/--cased", help="By default only WordPiece lowers.")
     ] = None,
     heldout_fraction: Annotated[float, Option(help="The share of the text to hold out.")] = 0.02,
+    layout: Annotated[Layout, Option(help="How plain text files part sentences and documents.")] = "auto",
     text: options.Text = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Turn raw text into a token corpus."""
-    from bert_jax.config.sections import TokenizerConfig
     from bert_jax.data.labelled import Columns
     from bert_jax.data.prepare import prepare_corpus
     from bert_jax.runs.pretrain_plan import corpus_request
@@ -33,7 +34,7 @@ def prepare(
     config = TokenizerConfig(
         tokenizer, vocab_size, tokenizer.lower() == "wordpiece" if lowercase is None else lowercase
     )
-    request = corpus_request(paths, config, heldout_fraction, Columns(text=text, encoding=encoding))
+    request = corpus_request(paths, config, heldout_fraction, Columns(text=text, encoding=encoding), layout)
     print(prepare_corpus(request, out).summary())
 
 

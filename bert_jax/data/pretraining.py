@@ -124,8 +124,9 @@ class PretrainingData:
         if data.has_pairs and member.text.num_documents < 2:
             raise UserError(
                 f"data.format={data.format} draws random segments from other documents, but {member.name} "
-                "has only one document to train on. Separate documents with blank lines or into files, or "
-                "use data.format=full-sentences with nsp=false."
+                "has only one document to train on. If blank lines part its documents, read the raw text "
+                "with --set data.layout=paragraphs (for prepare, --layout paragraphs); if each line is one, "
+                "with data.layout=lines. Or use data.format=full-sentences with nsp=false."
             )
         layout = Format(member.text, data.format, length, self.mixture.tokenizer.template)
         return ExampleIndex.of(layout, (member.identity, data.format, length))

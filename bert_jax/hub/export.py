@@ -59,7 +59,7 @@ def export(bundle: Bundle, folder: str | Path, overwrite: bool = False) -> None:
     with naming_a_full_disk(folder), storage.drafting(folder) as draft:
         draft.mkdir()
         save_tensors(weights, draft / WEIGHTS, format="pt")
-        bundle.tokenizer.save(
+        bundle.tokenizer.for_export(fills_masks=task == "mlm").save(
             draft,
             segment_ids=bundle.spec.segment_vocab_size > 1,
             max_length=bundle.settings.get("max_length") or bundle.spec.max_positions,

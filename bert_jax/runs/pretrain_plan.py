@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from bert_jax.config.overrides import Overrides, flatten, identity_settings, override
 from bert_jax.config.presets import PRESETS
 from bert_jax.config.references import reference_identity
-from bert_jax.config.sections import PretrainConfig, TokenizerConfig
+from bert_jax.config.sections import Layout, PretrainConfig, TokenizerConfig
 from bert_jax.data.labelled import Columns
 from bert_jax.data.mixture import grouping
 from bert_jax.data.prepare import CorpusRequest, corpus_identity, divide
@@ -47,7 +47,11 @@ class PretrainPlan:
 
 
 def corpus_request(
-    paths: Sequence[str | Path], tokenizer: TokenizerConfig, heldout_fraction: float, columns: Columns
+    paths: Sequence[str | Path],
+    tokenizer: TokenizerConfig,
+    heldout_fraction: float,
+    columns: Columns,
+    layout: Layout,
 ) -> CorpusRequest:
     kind: str | Tokenizer = tokenizer.kind.lower()
     if kind not in KINDS:
@@ -55,7 +59,7 @@ def corpus_request(
             raise unknown("tokenizer", tokenizer.kind, [*KINDS, "a model's name or folder"])
         kind = Tokenizer.load(locate_tokenizer(tokenizer.kind))
     sizes = tokenizer.vocab_size, tokenizer.lowercase, heldout_fraction
-    return CorpusRequest(tuple(map(str, paths)), kind, *sizes, columns.encoding, columns.text)
+    return CorpusRequest(tuple(map(str, paths)), kind, *sizes, columns.encoding, columns.text, layout=layout)
 
 
 def plan_pretraining(
@@ -82,7 +86,9 @@ def plan_pretraining(
         inputs["masking_function"] = reference_identity(function)
         file, _, name = function.rpartition(":")  # workers may start in another folder
         config = override(config, {"masking.function": f"{Path(file).resolve()}:{name}"})
-    request = corpus_request(corpus, config.tokenizer, config.data.heldout_fraction, columns)
+    request = corpus_request(
+        corpus, config.tokenizer, config.data.heldout_fraction, columns, config.data.layout
+    )
     if weights := config.data.weights:
         if len(weights) != len(corpus):
             raise UserError(
@@ -97,7 +103,7 @@ def plan_pretraining(
         # A model's tokenizer may be named: it is compared with the corpus's own.
         settled = [
             *_TOKENIZER_KEYS[isinstance(tokenizer, Tokenizer) :],
-            *["data.heldout_fraction"] * (not raw),
+            *["data.heldout_fraction", "data.layout"] * (not raw),
         ]
         if fixed := [key for key in settled if key in given]:
             raise UserError(f"{fixed[0]} can't change: {path} is already prepared. Name its raw text.")

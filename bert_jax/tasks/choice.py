@@ -49,10 +49,12 @@ class MultipleChoice(Task):
 
     def encode(self, records: Records, training: bool = False) -> Features:
         counts = np.array([len(record.options) for record in records])
-        contexts = slices(self.tokenizer.encode([record.context for record in records]))
+        contexts = slices(
+            self.tokenizer.encode([record.context for record in records], needed=self.max_length)
+        )
         first = Slices(contexts.ids, contexts.starts.repeat(counts), contexts.lengths.repeat(counts))
         endings = [_complete(record.question, option) for record in records for option in record.options]
-        second = slices(self.tokenizer.encode(endings))
+        second = slices(self.tokenizer.encode(endings, needed=self.max_length))
         examples, cut = _fit(self.tokenizer.template, self.max_length, first, second)
         if training:
             option = ranges(0 * counts, counts)

@@ -40,8 +40,8 @@ def encode_texts(tokenizer: Tokenizer, max_length: int, records: Records) -> Fea
     for record in records:
         if (record.pair is not None) != has_pairs:
             raise UserError(f"{record.where} mixes single texts with pairs. Give one kind or the other.")
-    first = slices(tokenizer.encode([record.text for record in records]))
-    second = slices(tokenizer.encode([record.pair for record in records])) if has_pairs else None
+    first = slices(tokenizer.encode([record.text for record in records], needed=max_length))
+    second = slices(tokenizer.encode([x.pair for x in records], needed=max_length)) if has_pairs else None
     budget = max_length - special_count(tokenizer.template, has_pairs)
     others = 0 * first.lengths if second is None else second.lengths
     kept, others_kept = fit_pair(first.lengths, others, budget)

@@ -78,7 +78,9 @@ class Embedding(Matching):
         numbers = dict(zip(dict.fromkeys(asked), itertools.count()))
         places = np.fromiter(map(numbers.__getitem__, asked), int)
         template = self.tokenizer.template
-        whole = slices(self.tokenizer.encode([prompt + text for prompt, text in numbers]))
+        whole = slices(
+            self.tokenizer.encode([prompt + text for prompt, text in numbers], needed=self.max_length)
+        )
         budget = self.max_length - special_count(template, False)
         examples = assemble(template, replace(whole, lengths=np.minimum(whole.lengths, budget)))
         opening = {x: len(template.prefix) + len(self.tokenizer.encode([x]).ids) for x in set(prompts) if x}
