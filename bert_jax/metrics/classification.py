@@ -10,10 +10,18 @@ from numpy.typing import ArrayLike
 from bert_jax.metrics.counts import class_rows, paired, precision_recall_f1
 
 _CONFUSIONS_SHOWN = 10
+_RARE_SHARE = 0.45
 
 
-def classification_metrics(gold: ArrayLike, predicted: ArrayLike, names: Sequence[str]) -> dict[str, float]:
-    """Scores class ids [n]. `f1` is that of class 1 when there are two classes, and else the macro mean."""
+def positive_class(gold: ArrayLike) -> int:
+    """Of two classes, the rare one. Near a balance it is class 1, so that chance does not decide."""
+    return int(np.mean(np.equal(gold, 0)) >= _RARE_SHARE)
+
+
+def classification_metrics(
+    gold: ArrayLike, predicted: ArrayLike, names: Sequence[str], positive: int = 1
+) -> dict[str, float]:
+    """Scores class ids [n]. `f1` is that of class `positive` if there are two, and else the macro mean."""
     correct, support, chosen = _class_counts(gold, predicted, len(names))
     f1 = precision_recall_f1(correct, support, chosen)["f1"]
     macro_f1 = f1[support + chosen > 0].mean()
@@ -21,7 +29,7 @@ def classification_metrics(gold: ArrayLike, predicted: ArrayLike, names: Sequenc
     spread = np.sqrt((total**2 - support @ support) * (total**2 - chosen @ chosen))
     return {
         "accuracy": float(correct.sum() / total),
-        "f1": float(f1[1] if len(names) == 2 else macro_f1),
+        "f1": float(f1[positive] if len(names) == 2 else macro_f1),
         "macro_f1": float(macro_f1),
         "matthews": float((correct.sum() * total - support @ chosen) / spread) if spread else 0.0,
         "majority_accuracy": float(support.max() / total),

@@ -1,5 +1,6 @@
 """Reads entities off tags as the conlleval script does, and scores them."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,22 +12,38 @@ from bert_jax.metrics.counts import class_rows, precision_recall_f1
 
 Sentences = Sequence[Sequence[str]]
 
-_ENTITY_TAG = re.compile(r"[BIESLU][-_].+|[BI]")
+# Each scheme's letter for a word's place in its entity, as BIOES spells it.
+_PLACES = dict(zip("BIMELSUW", "BIIEESSS", strict=True))
+_PLACE = f"(?P<place>[{''.join(_PLACES)}])"
+_SPELLINGS = [
+    re.compile(x, re.IGNORECASE | re.ASCII)
+    for x in (f"{_PLACE}[-_](?P<kind>.+)", f"(?P<kind>.+)[-_]{_PLACE}")
+]
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def standard_tag(tag: str) -> str | None:
+    """The tag in BIOES: "I-per" for "m-per", "i_per" or "per-I". None if it is no such tag, nor O."""
+    if tag.upper() in ("O", "B", "I"):
+        return tag.upper()
+    found = next(filter(None, (spelling.fullmatch(tag) for spelling in _SPELLINGS)), None)
+    return f"{_PLACES[found['place'].upper()]}-{found['kind']}" if found else None
 
 
 def is_entity_scheme(tag_names: Iterable[str]) -> bool:
-    """Whether the tags mark spans (IOB1, BIO, BIOES, BILOU), unlike parts of speech."""
-    names = set(tag_names) - {"O"}
-    return bool(names) and all(_ENTITY_TAG.fullmatch(name) for name in names)
+    """Whether the tags mark spans (IOB1, BIO, BIOES, BILOU, BMES), unlike parts of speech."""
+    names = set(map(standard_tag, tag_names)) - {"O"}
+    return bool(names) and None not in names
 
 
 def entity_spans(tags: Sequence[str]) -> list[tuple[str, int, int]]:
     """(label, first word, one past the last word) of each entity. A stray I- tag begins one."""
     spans: list[tuple[str, int, int]] = []
     open_label = None
-    for word, tag in enumerate(tags):
+    for word, spelled in enumerate(tags):
+        tag = standard_tag(spelled) or spelled
         position, label = tag[:1], tag[2:]
-        if label == open_label and position in "IEL":
+        if label == open_label and position in "IE":
             spans[-1] = (label, spans[-1][1], word + 1)
         elif tag != "O":
             spans.append((label, word, word + 1))

@@ -37,6 +37,7 @@ _KINDS: tuple[type[Task], ...] = (
 TASKS = {kind.name: kind for kind in _KINDS}
 # A model's task, and another that it can be scored on.
 _ALSO_SCORED = {("multilabel", "classify"), ("rerank", "regress"), ("regress", "rerank")}
+_AS_IN_GLUE = {"positive_class": 1}  # for `f1`, even where it is the common one
 Split = Literal["train", "dev", "test"]
 
 
@@ -73,8 +74,13 @@ class NamedTask:
         return records
 
     def for_training(self, records: Records, tokenizer: Tokenizer, settings: dict[str, Any]) -> Task:
+        settings = {name: value for name, value in settings.items() if name != "columns"}  # another model's
+        if columns := getattr(records[0], "columns", None):
+            settings["columns"] = columns
         task = self.kind.for_training(records, tokenizer, settings)
-        return replace(task, labels=self.glue.labels) if self.glue else task
+        if not self.glue or not self.glue.labels:
+            return task
+        return replace(task, labels=self.glue.labels, settings=task.settings | _AS_IN_GLUE)
 
     def aligned(self, bundle: Bundle) -> Bundle:
         """The model, which must be for this kind of task. For GLUE, its classes become the data set's."""
@@ -86,6 +92,7 @@ class NamedTask:
             )
         if not self.glue or not self.glue.labels:
             return bundle
+        bundle = replace(bundle, settings=bundle.settings | _AS_IN_GLUE)
         wanted, names = self.glue.labels, [loosely(name) for name in bundle.labels]
         if sorted(names) == sorted(wanted):  # the order decides which class `f1` is about
             params = with_classes(bundle.params, [names.index(name) for name in wanted])

@@ -11,9 +11,11 @@ from jax import Array
 from bert_jax import metrics
 from bert_jax.data.examples import assemble, fit_pair, special_count
 from bert_jax.data.labelled import Columns, TextRecord, label_ids, read_texts
-from bert_jax.data.labelled.labels import loosely
+from bert_jax.data.labelled.cells import is_number
+from bert_jax.data.labelled.labels import class_names, label_sets
 from bert_jax.data.packing import Batch
 from bert_jax.errors import UserError
+from bert_jax.metrics.classification import positive_class
 from bert_jax.models.model import Params, Slots, Transformer
 from bert_jax.tasks.base import (
     Features,
@@ -60,32 +62,27 @@ class Classification(Task):
 
     @classmethod
     def for_training(cls, records: Records, tokenizer: Tokenizer, settings: dict[str, Any]) -> Task:
-        found = {name for record in records for name in _names(record)}
+        found, several = class_names(records)
         if not 2 <= len(found) <= MOST_CLASSES:
             raise UserError(
                 f"{records[0].where.rpartition(':')[0]}: a classifier takes 2 to {MOST_CLASSES:,} different "
                 f"labels, not {len(found):,}. Check --label, or use the task regress for numbers."
             )
-        # Shorter first among numbers, so that "10" follows "9".
-        labels = tuple(sorted(found, key=lambda name: (len(name) * name.isdigit(), name.casefold(), name)))
-        several = any(isinstance(record.label, tuple) for record in records)
-        return (MultiLabel if several else cls)(tokenizer, labels, settings | _pair_setting(records))
+        return (MultiLabel if several else cls)(tokenizer, tuple(found), settings | _pair_setting(records))
 
     def objective(self, model: Transformer) -> Objective:
         return Objective(model)
 
     def gold(self, records: Records) -> np.ndarray:
-        ids = label_ids(records, self.labels)
-        if ids.ndim > 1:
-            raise UserError(
-                f"{records[0].where} has lists of labels, but this model gives one for each text."
-            )
-        return ids
+        return label_ids(records, self.labels)
+
+    def _targets(self, records: Records) -> Any:
+        """`gold`, or something smaller that gives its rows when it is indexed."""
+        return self.gold(records)
 
     def check_labels(self, records: Records) -> None:
-        self.gold(records)
-        names = set(map(loosely, self.labels))
-        if self.labels and any(loosely(name) not in names for name in _names(records[0])):
+        self._targets(records)
+        if self.labels and not any(map(is_number, self.labels)) and any(map(is_number, _names(records[0]))):
             order = ", ".join(f"{index} = {name}" for index, name in enumerate(self.labels[:5]))
             logger.info(f"The labels are read as class numbers: {order}{', …' * (len(self.labels) > 5)}.")
 
@@ -95,7 +92,7 @@ class Classification(Task):
             wanted = "single texts. Give one (--pair none)" if has_pair else "pairs. Give two texts (--pair)"
             raise UserError(f"{records[0].where}: this model was trained on {wanted}.")
         features = encode_texts(self.tokenizer, self.max_length, records)
-        labels = self.gold(records) if training else None
+        labels = self._targets(records) if training else None
         return replace(features, examples=replace(features.examples, labels=labels))
 
     def predict(self, records: Records, features: Features, logits: Slots, top_k: int) -> list[Prediction]:
@@ -103,8 +100,13 @@ class Classification(Task):
 
     def score(self, records: Records, features: Features, logits: Slots) -> Scores:
         given = self.gold(records), logits.examples.argmax(-1)
-        measure = functools.partial(metrics.classification_metrics, names=self.labels)
+        positive = self.settings.get("positive_class", positive_class(given[0]))
+        measure = functools.partial(metrics.classification_metrics, names=self.labels, positive=positive)
         return item_scores(measure, *given, details=metrics.class_details(*given, self.labels))
+
+    @property
+    def saved_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.settings.items() if name != "positive_class"}
 
 
 class MultiLabel(Classification):
@@ -115,8 +117,10 @@ class MultiLabel(Classification):
         return Objective(model, binary_loss)
 
     def gold(self, records: Records) -> np.ndarray:
-        ids = label_ids(records, self.labels)
-        return ids if ids.ndim > 1 else (ids[:, None] == np.arange(len(self.labels))).astype(np.int32)
+        return label_sets(records, self.labels).flags(np.arange(len(records)))
+
+    def _targets(self, records: Records) -> Any:
+        return label_sets(records, self.labels)
 
     def predict(self, records: Records, features: Features, logits: Slots, top_k: int) -> list[Prediction]:
         predictions = []

@@ -30,6 +30,12 @@ def test_bilou():
     assert entity_spans(["U-A", "B-A", "L-A", "I-A"]) == [("A", 0, 1), ("A", 1, 3), ("A", 3, 4)]
 
 
+@pytest.mark.parametrize("tags", ["B-a M-a E-a S-a O", "b-a i-a i-a b-a o", "a_B a_I a_E a_W O"])
+def test_other_spellings(tags):
+    assert is_entity_scheme(tags.split())
+    assert entity_spans(tags.split()) == [("a", 0, 3), ("a", 3, 4)]
+
+
 def test_parts_of_speech_get_accuracy_alone():
     assert not is_entity_scheme(["INTJ", "SYM", "-LRB-"])
     assert tagging_metrics([["INTJ", "SYM"]], [["INTJ", "X"]]) == {"accuracy": 0.5}

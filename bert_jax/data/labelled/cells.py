@@ -2,12 +2,15 @@
 
 import ast
 import json
+import logging
 import math
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from bert_jax.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
@@ -77,7 +80,7 @@ def is_number(value: Any) -> bool:
 
 
 def read_numbers(rows: Sequence[Row], column: str) -> list[float]:
-    """A column's numbers. The rest of the column says whether "1,234" has a decimal comma."""
+    """A column's numbers. The rest of the column says whether "1,234" or "1.234" is a decimal."""
     spelled = [row.text(column).strip().replace("−", "-") for row in rows]
     # A number that the file stores as a number says nothing about how its text cells are written.
     marks = [
@@ -86,13 +89,18 @@ def read_numbers(rows: Sequence[Row], column: str) -> list[float]:
     ]
     evident = set(marks) & {".", ","}
     usual = evident.pop() if len(evident) == 1 else None
+    # Three decimals in every row, as in "3.800" and "5.000", are a fixed format. Beside "950" they are not.
+    if not set(marks) & {".", ","} and all("." in text for text in spelled):
+        usual = "."
+        if "stored" not in marks:
+            logger.warning(f"{rows[0].where}: took the point in {spelled[0]!r} for a decimal point.")
     numbers = []
     for row, text, own in zip(rows, spelled, marks, strict=True):
         mark = "." if own == "stored" else own or usual
-        if mark is None and "," in text:
+        if mark is None and _GROUPED.fullmatch(text) and ("," in text or "." in text):
             raise UserError(
-                f"{row.where}: {text!r} could have a decimal comma or a thousands separator. "
-                "Write the column with decimal points and no separators."
+                f"{row.where}: {text!r} could have a decimal mark or a thousands separator. Remove the "
+                f"column's thousands separators or, if this is a decimal, write it as {text}0."
             )
         whole, point, rest = text.partition(mark or ".")
         if grouped := _GROUPED.fullmatch(whole):

@@ -23,12 +23,14 @@ def read_choices(source: str, columns: Columns) -> list[ChoiceRecord]:
     """`--text` names the question's column, `--pair` the context's and `--label` the right option's."""
     rows = some(choice_rows(source, columns), source)
     header = Header(rows)
+    columns = header.completed(columns)
     layout = ChoiceLayout(header, columns)
     label = header.require(columns.label, "--label", LABELS, ["answer", "answerkey", "correct"])
+    used = header.used(columns, text=layout.question, pair=layout.context, label=label)
     records = [layout.record(row) for row in rows]
     answers = [row.text(label).strip() for row in rows]
     return [
-        replace(record, label=index)
+        replace(record, label=index, columns=used)
         for record, index in zip(records, _option_indices(answers, records, layout.first), strict=True)
     ]
 

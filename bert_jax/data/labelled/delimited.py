@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from bert_jax.errors import UserError
 
 _SEPARATORS = "\t,;|"
 _SAMPLE_LINES = 100
+_SAMPLE_CHARACTERS = 100_000
 
 
 def delimited_rows(path: Path, columns: Columns) -> Iterator[Row]:
@@ -36,6 +38,25 @@ def delimited_rows(path: Path, columns: Columns) -> Iterator[Row]:
     else:
         cells = _split_quoted(lines(), separator, _is_padded(sample, separator, known), path)
     return named_rows(cells, path, columns)
+
+
+def is_table(lines: list[str], columns: Columns) -> bool:
+    """Whether lines that might be prose are of one width, by tabs or under a header that we know."""
+    sample = [line[:_SAMPLE_CHARACTERS] for line in lines if line.strip()]
+    if len(sample) < 2:
+        return False
+    for separator in _SEPARATORS:
+        names, share = _fit(sample, separator, header_names(columns))
+        even = share > 0.5 if names else share == 1 and separator == "\t"
+        if even and separator in sample[-1].strip():
+            return True
+    return False
+
+
+def shows_names(line: str, columns: Columns) -> bool:
+    """Whether at least half of the line's cells are names of columns."""
+    cells = re.split(f"[{_SEPARATORS}]", line[:_SAMPLE_CHARACTERS])
+    return 2 * header_score(cells, header_names(columns)) >= len(cells)
 
 
 def _fit(sample: list[str], separator: str, known: set[str]) -> tuple[int, float]:

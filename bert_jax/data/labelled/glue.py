@@ -57,6 +57,7 @@ def read_glue(task: GlueTask | str, source: str, split: Split, columns: Columns)
     source = _hub_split(task, source, split) if source.startswith(HUB_PREFIX) else _file(task, source, split)
     rows = some(read_rows(source, columns), source)
     header = Header(rows)
+    columns = header.completed(columns)
     column = named_label_column(header, columns, task.kind)
     if column is None or all(str(row.cells.get(column)) in ("None", "-1", "-1.0") for row in rows):
         if split != "test":
@@ -71,8 +72,6 @@ def read_glue(task: GlueTask | str, source: str, split: Split, columns: Columns)
     if task.kind == "regress" or records[0].label is None:
         return records
     ids = label_ids(records, task.labels)
-    if ids.ndim > 1:
-        raise UserError(f"{source} has lists of labels, but {task.name} takes one label per row.")
     return [replace(record, label=task.labels[i]) for record, i in zip(records, ids.tolist(), strict=True)]
 
 

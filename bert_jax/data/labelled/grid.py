@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from bert_jax.data.labelled.cells import Row, as_text, is_number
-from bert_jax.data.labelled.names import ANCHORS, header_names, name_key
+from bert_jax.data.labelled.names import ANCHORS, chosen_names, header_names, name_key
 from bert_jax.data.labelled.records import Columns
 from bert_jax.errors import UserError
 
@@ -31,6 +31,7 @@ def named_rows(lines: Iterable[Line], file: object, columns: Columns, ragged: bo
         return
     start, has_header = _find_start(sample, columns)
     first_line, first = sample[start]
+    _ask_about_title(sample[start:], has_header, file, columns)
     if start:
         logger.warning(f"{file}: skipped the title above line {first_line}, {sample[0][1][0][:60]!r}.")
     if has_header:
@@ -90,6 +91,15 @@ def _find_start(sample: list[Line], columns: Columns) -> tuple[int, bool]:
     scores = [header_score(_unrepeated(row, rows), known) if header_score(row, known) else 0 for row in top]
     if max(scores) > 1:
         return next(index for index, score in enumerate(scores) if score > 1), True
+    named = [
+        index for index, row in enumerate(top) if header_score(row, chosen_names(columns)) and scores[index]
+    ]
+    if (
+        named
+        and (columns.text or columns.label or not scores[0])
+        and _width(rows[named[0]]) >= _usual_width(rows)
+    ):
+        return named[0], True
     if scores[0] and _usual_width(rows) <= _width(rows[0]):
         return 0, True
     if _usual_width(rows) == 1:
@@ -103,6 +113,41 @@ def _find_start(sample: list[Line], columns: Columns) -> tuple[int, bool]:
     if scores[start] or _looks_like_header(rows[start:], columns):
         return start, True
     return 0, False  # with no header below it, a short first row may as well be a broken one
+
+
+def _ask_about_title(table: list[Line], has_header: bool, file: object, columns: Columns) -> None:
+    """Under a title as wide as the table, a header of unknown names would pass for the first example."""
+    top = table[0][1]
+    if has_header and (
+        header_score(top, chosen_names(columns)) or header_score(top, header_names(columns)) > 1
+    ):
+        return
+    for index in reversed(range(has_header, min(3, len(table)))):
+        number, cells = table[index]
+        if _heads(cells, [row for _, row in table[index + 1 :]], [row for _, row in table[:index]]):
+            doubt = (
+                f"{file}:{number} may be the header: {', '.join(cells)[:80]}. If it is, choose columns by "
+                "these names, with --text and --label."
+            )
+            if not (columns.text or columns.label):
+                other = f"the names on line {table[0][0]}" if has_header else "number, counted from 0"
+                raise UserError(f"{doubt} If it is an example, choose them by {other}.")
+            logger.warning(f"{doubt} It is read as an example.")
+            return
+
+
+def _heads(cells: list[str], below: list[list[str]], above: list[list[str]]) -> bool:
+    """Whether the cells are short and new, over a column of numbers or of values that recur."""
+    filled = [cell for cell in cells if cell]
+    if len(filled) < 2 or any(is_number(cell) or len(cell.split()) > 4 for cell in filled):
+        return False
+    if len([*filter(None, _unrepeated(cells, [*above, *below]))]) < len(filled) or cells in below:
+        return False
+    for column in zip(*below, strict=False):
+        singles = sum(count == 1 for count in Counter(column).values())
+        if len(column) > 3 and all(column) and (10 * singles <= len(column) or all(map(is_number, column))):
+            return True
+    return False
 
 
 def _unrepeated(row: list[str], rows: list[list[str]]) -> list[str]:

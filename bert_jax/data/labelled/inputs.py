@@ -2,13 +2,17 @@
 
 import io
 import itertools
+import logging
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from bert_jax.data.labelled.cells import Row, as_text, nested
 from bert_jax.data.labelled.choices import ChoiceLayout, choice_rows
 from bert_jax.data.labelled.conll import words_record
+from bert_jax.data.labelled.delimited import is_table, shows_names
 from bert_jax.data.labelled.json_rows import parse_row
 from bert_jax.data.labelled.names import WORDS, Header
 from bert_jax.data.labelled.questions import flat_questions, question_columns
@@ -20,27 +24,33 @@ from bert_jax.data.limits import bounded_lines
 from bert_jax.data.sources import open_text, plain_suffix
 from bert_jax.errors import UserError
 
+logger = logging.getLogger(__name__)
+
 Shape = Literal["text", "words", "question", "choice"]  # "words": a text, or a list of its words
 Input = TextRecord | TaggedRecord | QuestionRecord | ChoiceRecord
 
 _SAMPLE_ROWS = 20
+_LIKE_A_NAME = re.compile(r"[\w-]{1,40}( [\w()-]{1,40}){0,2}")
 
 
 def read_inputs(source: str, columns: Columns, shape: Shape) -> Iterator[tuple[dict[str, Any], Input]]:
     """Each row's own columns and its record. "-" is standard input, which is never read ahead."""
     if source == "-":
-        for row in _piped_rows(_standard_input(columns.encoding), shape):
+        for count, row in enumerate(_piped_rows(_standard_input(columns.encoding), shape)):
             if not isinstance(row, _PlainLine):
                 # The columns are found anew on each line, since there is no sample to find them in.
-                yield row.cells, _record_maker([row], columns, shape)(row)
+                yield row.cells, _record_maker([row], columns, shape, quiet=count > 0)(row)
             elif columns.text and row.cells["text"].strip():
                 raise UserError(f"{row.where} has no columns for --text. Pipe JSON lines, or name a table.")
             else:
+                if not count:
+                    _warn_of_header(row.cells["text"], row.where, columns)
                 yield row.cells, TextRecord(row.cells["text"], where=row.where)
         return
     for rows in _tables(source, columns, shape):
         sample = list(itertools.islice(rows, _SAMPLE_ROWS))
         if sample:
+            _ask_about_header(sample, columns)
             record = _record_maker(sample, columns, shape)
             yield from ((row.cells, record(row)) for row in itertools.chain(sample, rows))
 
@@ -59,28 +69,80 @@ def _tables(source: str, columns: Columns, shape: Shape) -> Iterator[Iterator[Ro
     else:
         for path in source_files(source):
             suffix = plain_suffix(path)
-            if suffix in READERS or columns.text or (suffix != ".txt" and starts_like_json(path, columns)):
-                yield file_rows(path, columns)
-                continue
-            with open_text(path, columns.encoding) as file:
-                lines = enumerate(bounded_lines(file, path), 1)
-                yield (Row({"text": line.removesuffix("\n")}, f"{path}:{number}") for number, line in lines)
+            has_columns = (
+                suffix in READERS or columns.text or (suffix != ".txt" and starts_like_json(path, columns))
+            )
+            yield file_rows(path, columns) if has_columns else _text_file_rows(path, columns)
 
 
-def _record_maker(sample: Sequence[Row], columns: Columns, shape: Shape) -> Callable[[Row], Input]:
+def _text_file_rows(path: Path, columns: Columns) -> Iterator[Row]:
+    """A text on each line, unless the lines make a table: spreadsheets export those as .txt."""
+    with open_text(path, columns.encoding) as file:
+        lines = bounded_lines(file, path)
+        head = list(itertools.islice(lines, _SAMPLE_ROWS))
+        if is_table(head, columns):
+            yield from file_rows(path, columns)
+            return
+        _warn_of_header("".join(head[:1]), f"{path}:1", columns)
+        for number, line in enumerate(itertools.chain(head, lines), 1):
+            yield Row({"text": line.removesuffix("\n")}, f"{path}:{number}")
+
+
+def _warn_of_header(line: str, where: str, columns: Columns) -> None:
+    if shows_names(line, columns):
+        logger.warning(
+            f"{where} looks like a header, {line.strip()[:60]!r}, but each line is read as a text. "
+            "If this is a table, name its file and give --text."
+        )
+
+
+def _ask_about_header(sample: Sequence[Row], columns: Columns) -> None:
+    """Nothing in a single column tells an unknown name from a short text."""
+    if columns.text or list(sample[0].cells) != ["0"]:
+        return
+    row = next((row for row in sample if shows_names(row.text("0"), columns)), sample[0])
+    cell = row.text("0").strip()
+    doubt = (
+        f"{row.where}: {cell[:60]!r} may be the column's name or a text. "
+        "Give it as --text if it is the name, and --text 0 if the table has no header."
+    )
+    if _LIKE_A_NAME.fullmatch(cell):
+        raise UserError(doubt)
+    logger.warning(f"{doubt} It is read as a text.")
+
+
+def _record_maker(
+    sample: Sequence[Row], columns: Columns, shape: Shape, quiet: bool = False
+) -> Callable[[Row], Input]:
     header = Header(sample)
+    columns = header.completed(columns, quiet)
+
+    def announce(text: str | None, pair: str | None) -> None:
+        if quiet or len(header.names) == 1:
+            return
+        header.used(columns, text=text, pair=pair)
+        if text and len(sample) > 1 and not any(str(row.cells.get(text) or "").strip() for row in sample):
+            logger.warning(
+                f"{sample[0].where}: {text!r} is empty in the first {len(sample)} rows. Check --text."
+            )
+
     if shape == "choice":
-        return ChoiceLayout(header, columns).record
+        layout = ChoiceLayout(header, columns)
+        announce(layout.question, layout.context)
+        return layout.record
     if shape == "question":
         question, context = question_columns(header, columns)
+        announce(question, context)
         return lambda row: QuestionRecord(row.text(question), row.text(context), where=row.where)
     if shape == "words":
         words = header.chosen(columns.text, "--text") or header.find("--text", ["text"], WORDS)
         if words and isinstance(nested(sample[0].cells.get(words)), list):
+            announce(words, None)
             return lambda row: words_record(
                 [as_text(x, row.where) for x in row.items(words)], (), None, row.where
             )
     text, pair = text_columns(sample, header, columns)
+    announce(text, pair)
     return lambda row: TextRecord(row.text(text), row.optional_text(pair), where=row.where)
 
 

@@ -32,6 +32,7 @@ def read_matches(source: str, columns: Columns) -> list[Query] | list[TextRecord
         return read_beir(source, columns)
     rows = some(read_rows(source, columns), source)
     header = Header(rows)
+    columns = header.completed(columns)
     group = header.chosen(columns.group, "--group")
     # A category's number is no score.
     gradable = header if columns.label else header.without(header.matching(_SUBJECTS))
@@ -54,12 +55,13 @@ def read_matches(source: str, columns: Columns) -> list[Query] | list[TextRecord
     unexplained += [name for name in others.names if _grades(rows, name)]
     if unexplained and not negatives and columns.label != "none":
         raise header.error(f"{unexplained[0]!r} may grade the pairs. Name it with --label, or --label none")
-    logger.info(f"Columns: text = {text}, pair = {pair}, negatives = {','.join(negatives) or 'none'}.")
+    used = header.used(columns, text=text, pair=pair, negatives=",".join(negatives) or "none")
     queries = [
         Query(
             row.text(text),
             group=row.group(group),
             where=row.where,
+            columns=used,
             positives=_texts(row, pair),
             negatives=tuple(
                 x for name in negatives if name in row.cells for x in _texts(row, name) if x.strip()

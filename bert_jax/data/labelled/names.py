@@ -1,12 +1,19 @@
 """Finds a table's columns by the names that people give them."""
 
 import copy
+import logging
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from bert_jax.data.labelled.cells import Row
-from bert_jax.data.labelled.records import Columns
+from bert_jax.data.labelled.records import Columns, TrainedColumns
 from bert_jax.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+_ROLES = ("text", "pair", "label")
 
 # Names are listed as `name_key` spells them.
 PAIRS = (
@@ -49,8 +56,15 @@ def name_key(name: str) -> str:
 
 def header_names(columns: Columns) -> set[str]:
     """The names that mark a row as the header."""
-    chosen = [columns.text, columns.pair, columns.group, columns.label, *(columns.label or "").split(",")]
-    return _KNOWN | {name_key(name) for name in chosen if name and not name.strip().isdecimal()} - {""}
+    return _KNOWN | chosen_names(columns)
+
+
+def chosen_names(columns: Columns) -> set[str]:
+    """The names that the user gave, now or when the model was trained."""
+    saved = columns.saved if isinstance(columns, TrainedColumns) else {}
+    chosen = [columns.text, columns.pair, columns.group, columns.label, *map(saved.get, _ROLES)]
+    parts = [part for name in chosen if name for part in (name, *name.split(","))]
+    return {name_key(name) for name in parts if not name.strip().isdecimal()} - {""}
 
 
 class Header:
@@ -93,6 +107,53 @@ class Header:
         if found is None:
             raise self.error(f"there is no column {tiers[0][0]!r}. Name the right one with {option}")
         return found
+
+    def completed(self, columns: Columns, quiet: bool = False) -> Columns:
+        """Where the user chose no column, the one that the model was trained on, if it is here."""
+        if not isinstance(columns, TrainedColumns):
+            return columns
+        saved, found = columns.saved, {}
+        taken = {name_key(name) for role in _ROLES if (name := getattr(columns, role))}
+        # A column's number means something only in another table without a header, and of the same width.
+        alike = self.names == [str(position) for position in range(saved.get("width", 0))]
+        for role in _ROLES:
+            name = saved.get(role)
+            if name is None or getattr(columns, role) is not None or name_key(name) in taken:
+                continue
+            if name.isdecimal():
+                present = alike
+            else:
+                keys = (
+                    {name_key(name)}
+                    if self.matching([name_key(name)])
+                    else set(map(name_key, name.split(",")))
+                )
+                present = name == "none" or keys <= set(map(name_key, self.names))
+            if present:
+                found[role] = name
+            elif role != "label" and len(self.names) > 1 and not quiet:
+                logger.warning(
+                    f"{self.example.where} lacks the column {name!r}, which the model was trained on. "
+                    f"Check the one that is read instead, or name it with --{role}."
+                )
+        return replace(columns, **found)
+
+    def used(self, columns: Columns, **roles: str | None) -> dict[str, Any]:
+        """Prints which column has each role, and gives what a model must remember of that."""
+        shown = [
+            f"{role} = {name}" + f" ({str(self.example.cells.get(name))[:24]!r})" * name.isdecimal()
+            for role, name in roles.items()
+            if name
+        ]
+        logger.info(f"Columns: {', '.join(shown)}.")
+        saved: dict[str, Any] = {}
+        for role in _ROLES:
+            name, choice = roles.get(role), getattr(columns, role)
+            if name and (choice or not name.isdecimal()):  # a number that was found is found again
+                saved[role] = name
+            elif choice == "none":
+                saved[role] = choice
+        return saved | {"width": len(self.names)} if any(map(str.isdecimal, saved.values())) else saved
 
     def error(self, problem: str) -> UserError:
         listed = [f"{name[:40]} ({str(self.example.cells.get(name, ''))[:24]!r})" for name in self.names[:20]]

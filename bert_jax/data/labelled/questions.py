@@ -17,10 +17,12 @@ def read_questions(source: str, columns: Columns) -> list[QuestionRecord]:
     """`--text` names the question's column, `--pair` the context's and `--label` the answers'."""
     rows = some(flat_questions(read_rows(source, columns)), source)
     header = Header(rows)
+    columns = header.completed(columns)
     question, context = question_columns(header, columns)
     label = header.require(columns.label, "--label", ["answers"], ["answer", "answertext"])
     offset = header.find("--label", ["answerstart", "answerstarts"], ["start"])
     group = header.chosen(columns.group, "--group")
+    used = header.used(columns, text=question, pair=context, label=label)
     records, guessed = [], []
     for row in rows:
         passage = row.text(context)
@@ -32,7 +34,9 @@ def read_questions(source: str, columns: Columns) -> list[QuestionRecord]:
                 guessed.append(row.where)
             answers.append((text, _checked_start(text, start, passage, row.where)))
         records.append(
-            QuestionRecord(row.text(question), passage, tuple(answers), row.group(group), row.where)
+            QuestionRecord(
+                row.text(question), passage, tuple(answers), row.group(group), row.where, columns=used
+            )
         )
     if guessed:
         logger.warning(

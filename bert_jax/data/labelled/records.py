@@ -15,9 +15,24 @@ class Columns:
     group: str | None = None
     encoding: str = "utf-8"
 
+    def trained(self, saved: Mapping[str, Any] | None) -> "Columns":
+        """These choices, completed in each file by the columns that a model was trained on."""
+        return TrainedColumns(**vars(self), saved=saved) if saved else self
+
+
+@dataclass(frozen=True)
+class TrainedColumns(Columns):
+    saved: Mapping[str, Any] = field(default_factory=dict)  # the `columns` of the training records
+
 
 @dataclass(frozen=True, slots=True)
-class TextRecord:
+class _Read:
+    # The file's column for "text", "pair" and "label". All its records share one mapping.
+    columns: Mapping[str, Any] | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class TextRecord(_Read):
     """A text or pair with a class (str), several classes (tuple), a score (float) or no label."""
 
     text: str
@@ -41,7 +56,7 @@ class Query(TextRecord):
 
 
 @dataclass(frozen=True, slots=True)
-class TaggedRecord:
+class TaggedRecord(_Read):
     """A text with the character span of each word. Entity tags are BIO, whatever the file used."""
 
     text: str
@@ -53,7 +68,7 @@ class TaggedRecord:
 
 
 @dataclass(frozen=True, slots=True)
-class QuestionRecord:
+class QuestionRecord(_Read):
     """`answers` holds (text, first character in `context`); it is empty if there is no answer."""
 
     question: str
@@ -64,7 +79,7 @@ class QuestionRecord:
 
 
 @dataclass(frozen=True, slots=True)
-class ChoiceRecord:
+class ChoiceRecord(_Read):
     """The model reads (context, question + option) for each option; `label` indexes the right one."""
 
     context: str

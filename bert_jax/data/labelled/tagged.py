@@ -18,7 +18,7 @@ from bert_jax.data.labelled.typed_tables import HUB_PREFIX
 from bert_jax.data.labelled.words import split_words
 from bert_jax.data.sources import open_text, plain_suffix
 from bert_jax.errors import UserError
-from bert_jax.metrics.tagging import entity_spans, is_entity_scheme
+from bert_jax.metrics.tagging import entity_spans, is_entity_scheme, standard_tag
 
 logger = logging.getLogger(__name__)
 
@@ -51,15 +51,19 @@ def _table_records(stream: Iterable[Row], columns: Columns) -> Iterator[TaggedRe
     if not rows:
         return
     header = Header(rows)
+    columns = header.completed(columns)
     group = header.chosen(columns.group, "--group")
     has_spans = header.matching(_ENTITIES[0]) and header.matching(["text"])
     tiers = [["text"]] if has_spans else [WORDS, ["text"], [*TEXTS, "sourcetext"]]
     text = header.require(columns.text, "--text", *tiers)
     if not isinstance(nested(rows[0].value(text)), list):
         label = header.require(columns.label, "--label", *_ENTITIES)
-        yield from (_spans_record(row, text, label, row.group(group)) for row in rows)
+        used = header.used(columns, text=text, label=label)
+        yield from (replace(_spans_record(row, text, label, row.group(group)), columns=used) for row in rows)
         return
     label = header.require(columns.label, "--label", *_TAGS)
+    used = header.used(columns, text=text, label=label)
+    used.pop("text", None)  # `predict` reads texts, not lists of words
     for row in rows:
         words = [as_text(word, row.where) for word in row.items(text)]
         tags = [as_text(tag, row.where).strip() for tag in row.items(label)]
@@ -67,7 +71,7 @@ def _table_records(stream: Iterable[Row], columns: Columns) -> Iterator[TaggedRe
             raise UserError(
                 f"{row.where} has {len(words)} words and {sum(map(bool, tags))} tags. Give each word one tag."
             )
-        yield words_record(words, tags, row.group(group), row.where)
+        yield words_record(words, tags, row.group(group), row.where, used)
 
 
 def _spans_record(row: Row, text_column: str, label_column: str, group: str | None) -> TaggedRecord:
@@ -130,8 +134,8 @@ def _as_bio(records: list[TaggedRecord]) -> list[TaggedRecord]:
             f"{records[0].where}: the tags are numbers. Entities need tags like B-PER to be scored."
         )
     # One mistyped tag must not turn entities into plain tags, which are scored another way.
-    strays = {tag for tag in counts if tag != "O" and not is_entity_scheme([tag])}
-    if any(len(tag) > 2 and tag[:2] in ("B-", "I-") for tag in counts):
+    strays = {tag for tag in counts if standard_tag(tag) is None}
+    if any(len(tag) > 2 and tag[:2].upper() in ("B-", "I-") for tag in counts):
         record, tag = next((record, tag) for record in records for tag in record.tags if tag in strays)
         raise UserError(
             f"{record.where}: the sentence has {tag!r} among entity tags. Write O, or a tag like B-PER."

@@ -27,10 +27,25 @@ def read_texts(source: str, columns: Columns, kind: Kind) -> list[TextRecord]:
     """A label is a str, a tuple of them if rows can have several, or a float for "regress"."""
     rows = some(read_rows(source, columns), source)
     header = Header(rows)
+    columns = header.completed(columns)
     label_columns = _label_columns(rows, header, columns, kind)
     if len(label_columns) == 1:
         rows = drop_undecided(rows, label_columns[0], source)
-    return text_records(rows, header, columns, label_columns, read_labels(rows, label_columns, kind))
+    records = text_records(rows, header, columns, label_columns, read_labels(rows, label_columns, kind))
+    _refuse_furniture(records, rows[-1])
+    return records
+
+
+def _refuse_furniture(records: Sequence[TextRecord], last: Row) -> None:
+    """A row of units under the header, or of totals at the end, would pass for an example."""
+    labels = [record.label for record in records]
+    if len(labels) > 2 and not records[0].text.strip() and labels[0] not in labels[1:]:
+        raise UserError(f"{records[0].where} has no text, and a label that no other row has. Remove the row.")
+    says_total = any(name_key(str(cell)) in ("total", "grandtotal", "sum") for cell in last.cells.values())
+    if says_total and all(map(is_number, labels)):
+        *numbers, total = (float(str(label).replace(",", ".")) for label in labels)
+        if math.isclose(total, sum(numbers), rel_tol=1e-3):
+            raise UserError(f"{last.where} is the total of the rows above, not an example. Remove it.")
 
 
 def text_records(
@@ -41,10 +56,9 @@ def text_records(
     if {text, pair} & set(label_columns):
         raise header.error("one column can't be both text and label. Correct --text, --pair or --label")
     refuse_empty(rows, header, text, pair)
-    used = {"text": text, "pair": pair, "label": ",".join(label_columns)}
-    logger.info(f"Columns: {', '.join(f'{role} = {name}' for role, name in used.items() if name)}.")
+    used = header.used(columns, text=text, pair=pair, label=",".join(label_columns))
     return [
-        TextRecord(row.text(text), row.optional_text(pair), label, row.group(group), row.where)
+        TextRecord(row.text(text), row.optional_text(pair), label, row.group(group), row.where, columns=used)
         for row, label in zip(rows, labels, strict=True)
     ]
 
@@ -71,7 +85,8 @@ def text_columns(
     if text is None:
         unlabelled = free.without(free.matching(names.LABELS + names.CLASSES))
         worded = [name for name in _informative(rows, unlabelled) if not _numeric(rows, name)]
-        if len(worded) != 1 and len(header.names) != 1:
+        alone = len(header.names) == 1 and not header.matching(names.IDS + names.LABELS)
+        if len(worded) != 1 and not alone:
             raise header.error("can't tell which column holds the text. Name it with --text (and --pair)")
         text = (worded or header.names)[0]
     return text, pair
@@ -158,7 +173,7 @@ def read_labels(rows: Sequence[Row], label_columns: list[str], kind: Kind) -> Se
         return [tuple(name for name in label_columns if _flag(row, name)) for row in rows]
     [column] = label_columns
     if kind == "regress":
-        return _scores(rows, column)
+        return read_numbers(rows, column)
     values = [nested(row.value(column)) for row in rows]
     padded = [row.where for row, value in zip(rows, values, strict=True) if _is_padded(value)]
     if padded:
@@ -172,16 +187,6 @@ def read_labels(rows: Sequence[Row], label_columns: list[str], kind: Kind) -> Se
     if all(len(items) == len(lists[0]) > 1 and {*items} <= {"0", "1"} for items in lists):  # a flag per class
         return [tuple(str(i) for i, item in enumerate(items) if item == "1") for items in lists]
     return [tuple(dict.fromkeys(items)) for items in lists]
-
-
-def _scores(rows: Sequence[Row], column: str) -> list[float]:
-    scores = read_numbers(rows, column)
-    says_total = any(
-        name_key(str(cell)) in ("total", "grandtotal", "sum") for cell in rows[-1].cells.values()
-    )
-    if says_total and math.isclose(scores[-1], sum(scores[:-1]), rel_tol=1e-3):
-        raise UserError(f"{rows[-1].where} is the total of the rows above, not an example. Remove it.")
-    return scores
 
 
 def _is_padded(value: object) -> bool:

@@ -24,6 +24,9 @@ HUB_PREFIX = "hf:"
 MAX_WORKBOOK_BYTES = 2_000_000_000
 
 _BATCH_ROWS = 1024
+# This copy of CoNLL-2003 keeps the original's tag ids, but not their names.
+_CONLL_TAGS = ["O", "B-PER", "I-PER", "B-ORG", "I-ORG", "B-LOC", "I-LOC", "B-MISC", "I-MISC"]
+_LOST_FEATURES = {"lhoestq/conll2003": {"ner_tags": {"_type": "ClassLabel", "names": _CONLL_TAGS}}}
 _HUB_SOURCE = re.compile(r"hf:(?P<name>[^/:]+/[^/:]+)(/(?P<config>[^/:]+))?:(?P<split>.+)")
 
 
@@ -55,7 +58,8 @@ def hub_rows(source: str) -> Iterator[Row]:
         raise UserError(
             f"Can't load {source} ({str(error)[:300]}). Check the name and the connection."
         ) from None
-    return _arrow_rows(dataset.with_format("arrow").iter(_BATCH_ROWS), dataset.features.to_dict(), source)
+    features = dataset.features.to_dict() | _LOST_FEATURES.get(parts["name"], {})
+    return _arrow_rows(dataset.with_format("arrow").iter(_BATCH_ROWS), features, source)
 
 
 def _arrow_rows(batches: Iterable[Any], features: dict[str, Any], source: object) -> Iterator[Row]:

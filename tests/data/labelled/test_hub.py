@@ -7,6 +7,7 @@ import pytest
 
 from bert_jax.data.labelled import Columns, read_choices, read_glue, read_questions, read_tagged, read_texts
 from bert_jax.errors import UserError
+from bert_jax.studies.public_data import public_task
 
 datasets = pytest.importorskip("datasets")
 
@@ -76,3 +77,11 @@ def test_lists_of_class_ids_become_tags(publish):
 def test_the_split_must_be_named():
     with pytest.raises(UserError, match=":SPLIT"):
         read_questions("hf:rajpurkar/squad", Columns())
+
+
+def test_the_bundled_studies_copy_of_conll_gets_its_tags_names(publish):
+    task = public_task("ner")
+    row = {"tokens": [*"abcdefghi"], "pos_tags": [0] * 9, "ner_tags": [*range(9)]}
+    publish(task["train"].split(":")[1], "default", {"train": [row]})
+    [record] = read_tagged(task["train"], Columns())
+    assert " ".join(record.tags) == "O B-PER I-PER B-ORG I-ORG B-LOC I-LOC B-MISC I-MISC"

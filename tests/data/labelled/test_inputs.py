@@ -35,8 +35,8 @@ def pipe(monkeypatch):
     return feed
 
 
-def texts(source):
-    return [record.text for _, record in read_inputs(source, Columns(), "text")]
+def texts(source, **columns):
+    return [record.text for _, record in read_inputs(source, Columns(**columns), "text")]
 
 
 def test_each_piped_line_is_yielded_before_the_next_is_read(pipe):
@@ -96,3 +96,41 @@ def test_memory_does_not_grow_with_the_file(save, suffix):
             tracemalloc.stop()
 
     assert peak(4500) < 1.5 * peak(1500)
+
+
+@pytest.mark.parametrize("title", ["", "Inbox of March\n"])
+def test_a_single_column_with_an_unknown_name_is_asked_about(save, title):
+    path = save("a.csv", f"{title}Remarque\nit came late\nall is well\n")
+    with pytest.raises(UserError, match=r":1: .* may be the column's name"):
+        texts(path)
+    assert texts(path, text="remarque") == texts(path, text="0")[-2:] == ["it came late", "all is well"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id\ttext\n1\tlate, again\n2\tfine\n",
+        'Nr,Review\n1,"late, again"\n2,fine\n',
+        "7\tlate, again\n9\tfine\n",
+    ],
+)
+def test_a_table_saved_as_txt_is_a_table(save, content):
+    assert texts(save("a.txt", content)) == ["late, again", "fine"]
+
+
+@pytest.mark.parametrize(
+    "lines", [["yes, please", "no, thanks"], ["\tindented", "\ttoo"], ["a\ttab", "none"], ["nice, comment"]]
+)
+def test_prose_with_separators_stays_a_text_per_line(save, lines):
+    assert texts(save("a.txt", "\n".join(lines))) == lines
+
+
+def test_a_header_among_plain_lines_is_pointed_out(save, pipe, caplog):
+    pipe("id,text\n", "1,a\n")
+    assert (texts("-"), texts(save("a.txt", "Text\na\n"))) == (["id,text", "1,a"], ["Text", "a"])
+    assert caplog.text.count(":1 looks like a header") == 2
+
+
+def test_ids_are_no_texts(save):
+    with pytest.raises(UserError, match="which column holds the text"):
+        texts(save("a.csv", "id\n1\n2\n"))

@@ -185,3 +185,27 @@ def test_a_folder_is_read_whole_unless_it_mixes_splits(save):
     save("data/test.jsonl", OBJECTS)
     with pytest.raises(UserError, match=r"several splits \(test, train\)"):
         read(folder)
+
+
+MOODS = [(f"note number {number}", "good" if number % 2 else "bad") for number in range(8)]
+
+
+@pytest.mark.parametrize("title", [("Rapport", "mars"), ("Rapport", "2031"), ("Topic", "cards")])
+def test_a_title_as_wide_as_the_table_is_asked_about(save, title):
+    path = save("a.csv", written([title, ("Avis", "Humeur"), *MOODS]))
+    with pytest.raises(UserError, match=":2 may be the header: Avis, Humeur"):
+        read(path)
+    assert read(path, text="Avis", label="Humeur") == read(path, label="humeur") == MOODS
+
+
+def test_a_first_example_that_looks_like_a_header_can_be_kept(save):
+    rows = [("so so", "mixed"), *MOODS]
+    path = save("a.csv", written([("Avis", "Humeur"), *rows]))
+    with pytest.raises(UserError, match="by the names on line 1"):
+        read(path)
+    assert read(path, label="Humeur") == rows
+
+
+def test_a_header_is_pointed_out_when_columns_are_chosen_by_number(save, caplog):
+    read(save("a.csv", written([("Avis", "Humeur"), *MOODS])), text="0", label="1")
+    assert ":1 may be the header" in caplog.text

@@ -24,6 +24,14 @@ VARIANTS = {
     "iob1": "-DOCSTART- -X- O\n\n" + conll(["O", "I-PER", "I-PER", "B-PER", "O"], "{} X {}\n") + "\n\n",
     "bioes.tsv": "\ufeffToken\tTag\r\n" + conll(["O", "B-PER", "E-PER", "S-PER", "O"], "{}\t{}\r\n"),
     "bilou.conll": "# id = 1\n" + conll(["O", "B-PER", "L-PER", "U-PER", "O"], "{}  {} \n"),
+    "bmes.txt": conll(["O", "B-PER", "E-PER", "S-PER", "O"], "{} {}\n").replace("E-", "M-"),
+    "lower.txt": conll(["o", "b-PER", "i_PER", "w-PER", "o"]),
+    "suffixed.txt": conll(["O", "PER-B", "PER-I", "PER_B", "O"]),
+    "tag-first.txt": conll(line="{1} {0}\n"),
+    "sentence-ids.txt": conll(line="s17 {} {}\n"),
+    "offsets.tsv": conll(line="{}\t{}\t0\t3\n"),
+    "nested.tsv": "#\tsource\t[date]\n" + conll(line="1\t{}\t{}\tO\n").replace("I-PER\tO", "I-PER\tB-PER"),
+    "chunks.txt": "# free remark\n" + conll(line="{} lemma NN B-NP {}\n"),
     "tokens.jsonl": [{"tokens": WORDS, "ner_tags": BIO}],
     "tokens.json": [{"tokens": WORDS, "tags": BIO}],
     "lists.tsv": f"tokens\ttags\n{WORDS}\t{BIO}\n",
@@ -94,3 +102,21 @@ def test_mistakes_are_reported(save, name, content, message):
 )
 def test_split_words(text, words):
     assert [text[start:end] for start, end in split_words(text)] == words
+
+
+def test_the_columns_that_were_found_are_printed(save, caplog):
+    caplog.set_level("INFO")
+    path = save("a.tsv", "1\tBonn\tB-ORG\tB-LOC\n2\tAG\tI-ORG\tO\n3\tUlm\tB-LOC\tO\n")
+    assert read(path)[0][1] == ["B-ORG", "I-ORG", "B-LOC"]
+    assert "columns 2 and 3 both hold entities" in caplog.text
+    assert "text = 1 ('Bonn'), label = 2 ('B-ORG')" in caplog.text
+    assert read(path, label="3")[0][1] == ["B-LOC", "O", "O"]
+
+
+@pytest.mark.parametrize("words", ["abc", "abcdefgh"])
+def test_plain_tags_before_their_words_are_asked_about(save, words):
+    tags = ["NOUN", "VERB"] * 4
+    path = save("a.txt", "".join(map("{} {}\n".format, tags, words)))
+    with pytest.raises(UserError, match="can't tell the words from their tags"):
+        read(path)
+    assert read(path, text="1") == [([*words], tags[: len(words)])]

@@ -92,8 +92,28 @@ def test_numbers(save, cells, expected):
 
 
 @pytest.mark.parametrize(
-    "row", ["t;1,234", "t;nan", "t;1e999", "t;", "t;1,2,3", "t;1_0", "t;high", "Total;3"]
+    "row", ["t;1,234", "t;1.234", "t;nan", "t;1e999", "t;", "t;1,2,3", "t;1_0", "t;high", "Total;3"]
 )
 def test_doubtful_numbers_are_refused(save, row):
     with pytest.raises(UserError, match=r"a\.csv:4"):
         labels(save("a.csv", f"text;score\nt;1\nt;2\n{row}\n"), "regress")
+
+
+@pytest.mark.parametrize(("cell", "number"), [("2.500", 2.5), ("2,500", 2.5)])
+def test_the_remedy_for_a_doubtful_number_works(save, cell, number):
+    with pytest.raises(UserError, match=f"write it as {cell}0"):
+        labels(save("a.csv", f"text;score\nt;800\nt;{cell}\n"), "regress")
+    assert labels(save("a.csv", f"text;score\nt;800\nt;{cell}0\nt;{cell}\n"), "regress") == [
+        800,
+        number,
+        number,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [("a,1\nb,0\nc,1\nTotal,2\n", ":5 is the total"), (",-\na,1\nb,0\n", ":2 has no text")],
+)
+def test_totals_and_units_are_no_classes(save, rows, message):
+    with pytest.raises(UserError, match=message):
+        labels(save("a.csv", "text,label\n" + rows))
