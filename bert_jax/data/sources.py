@@ -16,6 +16,7 @@ from typing import IO, Any, TextIO
 from bert_jax.errors import UserError
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
 def find_files(paths: Sequence[str]) -> list[Path]:
@@ -71,6 +72,13 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         raise UserError(f"Can't read {path} ({reason}). Check the file or fetch it again.") from None
 
 
+def check_byte_order_mark(file: Any, encoding: str, name: object) -> None:
+    """A code page such as cp1252 decodes nearly any bytes, so it would garble Unicode without an error."""
+    for mark, marked in _MARKS.items():
+        if not codecs.lookup(encoding).name.startswith("utf") and file.peek(3).startswith(mark):
+            raise UserError(f"{name} is marked as {marked} text, not {encoding}. Pass --encoding {marked}.")
+
+
 @contextlib.contextmanager
 def open_text(path: Path, encoding: str = "utf-8", newline: str | None = None) -> Iterator[TextIO]:
     """The file as text, without a byte-order mark. Pass `newline=""` for the csv module."""
@@ -80,6 +88,7 @@ def open_text(path: Path, encoding: str = "utf-8", newline: str | None = None) -
     except LookupError:
         raise UserError(f"Unknown --encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from None
     with open_bytes(path) as file:
+        check_byte_order_mark(file, encoding, path)
         try:
             yield io.TextIOWrapper(file, "utf-8-sig" if codec == "utf-8" else codec, newline=newline)
         except UnicodeError as error:

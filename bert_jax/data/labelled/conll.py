@@ -42,7 +42,11 @@ class _Layout(NamedTuple):
 
 
 def words_record(
-    words: Sequence[str], tags: Sequence[str], group: str | None, where: str, used: dict[str, Any]
+    words: Sequence[str],
+    tags: Sequence[str],
+    group: str | None,
+    where: str,
+    used: dict[str, Any] | None = None,
 ) -> TaggedRecord:
     """The record of words that come without a text: they are joined by spaces."""
     starts = itertools.accumulate((len(word) + 1 for word in words), initial=0)

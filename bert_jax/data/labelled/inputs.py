@@ -21,7 +21,7 @@ from bert_jax.data.labelled.table import READERS, file_rows, read_rows, source_f
 from bert_jax.data.labelled.texts import text_columns
 from bert_jax.data.labelled.typed_tables import HUB_PREFIX
 from bert_jax.data.limits import bounded_lines
-from bert_jax.data.sources import open_text, plain_suffix
+from bert_jax.data.sources import check_byte_order_mark, open_text, plain_suffix
 from bert_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -156,6 +156,7 @@ def _standard_input(encoding: str) -> Iterator[str]:
     # Universal newlines would wait after a carriage return to see what follows it.
     stream = io.TextIOWrapper(buffer, encoding, newline="\n")
     try:
+        check_byte_order_mark(buffer, encoding, "Standard input")
         for line in bounded_lines(stream, "stdin"):
             yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
     except UnicodeError:

@@ -134,3 +134,14 @@ def test_a_header_among_plain_lines_is_pointed_out(save, pipe, caplog):
 def test_ids_are_no_texts(save):
     with pytest.raises(UserError, match="which column holds the text"):
         texts(save("a.csv", "id\n1\n2\n"))
+
+
+@pytest.mark.parametrize(("name", "marked"), [("a.csv", "utf-8"), ("a.txt", "utf-16"), ("-", "utf-8")])
+def test_an_encoding_that_the_byte_order_mark_contradicts_is_refused(save, pipe, name, marked):
+    content = "\ufefftext\ncrème\n"
+    pipe(content)
+    source = name if name == "-" else save(name, content.encode(marked.replace("16", "16-le")))
+    with pytest.raises(UserError, match=f"Pass --encoding {marked}"):
+        texts(source, encoding="cp1252")
+    pipe(content)
+    assert texts(source, encoding=marked)[-1] == "crème"
