@@ -89,7 +89,8 @@ def predict(
     writer = None if out is None else PredictionWriter(out)
     with writing_output(writer.path, file, overwrite) if writer else contextlib.nullcontext():
         loaded = open_model(model, precision, max_length=max_length, no_answer_threshold=no_answer_threshold)
-        rows = read_inputs(file, Columns(text, pair, encoding=encoding), loaded.task.input_shape)
+        columns = Columns(text, pair, encoding=encoding).trained(loaded.task.settings.get("columns"))
+        rows = read_inputs(file, columns, loaded.task.input_shape)
         _answer(loaded, rows, top_k, writer, piped=file == "-")
 
 

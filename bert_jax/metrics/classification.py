@@ -13,9 +13,10 @@ _CONFUSIONS_SHOWN = 10
 _RARE_SHARE = 0.45
 
 
-def positive_class(gold: ArrayLike) -> int:
-    """Of two classes, the rare one. Near a balance it is class 1, so that chance does not decide."""
-    return int(np.mean(np.equal(gold, 0)) >= _RARE_SHARE)
+def rare_class(gold: ArrayLike) -> int | None:
+    """Of two classes, from ids [n]. Near a balance neither is rare, so that chance does not decide."""
+    share = np.mean(np.equal(gold, 1))
+    return None if min(share, 1 - share) >= _RARE_SHARE else int(share < 0.5)
 
 
 def classification_metrics(

@@ -45,6 +45,8 @@ def evaluate(
     bundle = model.embedder.bundle if embeds else named.aligned(model.bundle)
     module = model.embedder.module if embeds else model.module
     task = task_of(bundle, model.settings, named.kind)
+    if task.name == bundle.task:
+        columns = columns.trained(bundle.settings.get("columns"))
     records = named.read(source, "test" if embeds or reranks else "dev", columns, alone=True)
     task.check_labels(records)
 

@@ -37,7 +37,7 @@ _KINDS: tuple[type[Task], ...] = (
 TASKS = {kind.name: kind for kind in _KINDS}
 # A model's task, and another that it can be scored on.
 _ALSO_SCORED = {("multilabel", "classify"), ("rerank", "regress"), ("regress", "rerank")}
-_AS_IN_GLUE = {"positive_class": 1}  # for `f1`, even where it is the common one
+_AS_IN_GLUE = {"glue": True}  # `f1` is that of class 1, even where it is the common one
 Split = Literal["train", "dev", "test"]
 
 

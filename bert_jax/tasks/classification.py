@@ -15,7 +15,7 @@ from bert_jax.data.labelled.cells import is_number
 from bert_jax.data.labelled.labels import class_names, label_sets
 from bert_jax.data.packing import Batch
 from bert_jax.errors import UserError
-from bert_jax.metrics.classification import positive_class
+from bert_jax.metrics.classification import rare_class
 from bert_jax.models.model import Params, Slots, Transformer
 from bert_jax.tasks.base import (
     Features,
@@ -100,13 +100,17 @@ class Classification(Task):
 
     def score(self, records: Records, features: Features, logits: Slots) -> Scores:
         given = self.gold(records), logits.examples.argmax(-1)
-        positive = self.settings.get("positive_class", positive_class(given[0]))
+        rare = rare_class(given[0]) if len(self.labels) == 2 and "glue" not in self.settings else None
+        positive = 1 if rare is None else rare
         measure = functools.partial(metrics.classification_metrics, names=self.labels, positive=positive)
-        return item_scores(measure, *given, details=metrics.class_details(*given, self.labels))
+        scores = item_scores(measure, *given, details=metrics.class_details(*given, self.labels))
+        if rare is None:
+            return scores
+        return scores._replace(caveats=(f"f1 is that of {self.labels[rare]!r}, the rare class.",))
 
     @property
     def saved_settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self.settings.items() if name != "positive_class"}
+        return {name: value for name, value in self.settings.items() if name != "glue"}
 
 
 class MultiLabel(Classification):

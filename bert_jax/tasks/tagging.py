@@ -15,6 +15,7 @@ from bert_jax.data.examples import NO_TARGET, Slices, assemble, bounds_of, range
 from bert_jax.data.labelled import Columns, TaggedRecord, read_tagged, split_words
 from bert_jax.data.labelled.tagged import bio_tags
 from bert_jax.errors import UserError, unknown
+from bert_jax.metrics.tagging import standard_tag
 from bert_jax.models.model import Slots, Transformer
 from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, softmax
 from bert_jax.tasks.objective import Objective, target_class_loss
@@ -24,6 +25,7 @@ from bert_jax.tokenization import Tokenizer
 
 logger = logging.getLogger(__name__)
 
+MOST_TAGS = 5000
 _MOST_UNKNOWN_SHARE = 0.02  # of the tagged words; more means a wrong column or model, not a rare tag
 
 
@@ -42,10 +44,10 @@ class Tagging(Task):
     def headline(self) -> str:
         return "f1" if self._tags_entities else "accuracy"
 
-    @property
+    @functools.cached_property
     def _tags_entities(self) -> bool:
         """Bare names beside O (O, PER, LOC) are entities too, but not marks or single letters."""
-        bare = "O" in self.labels and all(len(tag) > 1 for tag in self.labels if tag != "O")
+        bare = {tag.upper() for tag in self.labels if len(tag) < 2} == {"O"}
         return bare or metrics.is_entity_scheme(self.labels)
 
     @staticmethod
@@ -59,6 +61,11 @@ class Tagging(Task):
             raise UserError(
                 f"{records[0].where}: all words have the same tag. Name the tags' column with --label."
             )
+        if len(tags) > MOST_TAGS:
+            raise UserError(
+                f"{records[0].where}: a tagger takes up to {MOST_TAGS:,} different tags, not {len(tags):,}. "
+                "Name the tags' column with --label."
+            )
         if metrics.is_entity_scheme(tags):
             tags |= {"O", *(prefix + tag[2:] for tag in tags - {"O"} for prefix in ("B-", "I-"))}
         task = cls(tokenizer, tuple(sorted(tags, key=lambda tag: (tag != "O", tag))))
@@ -70,9 +77,9 @@ class Tagging(Task):
 
     def check_labels(self, records: Records) -> None:
         # A published tagger may use another scheme for the same kinds of entity.
-        kind = (lambda tag: _prefixed(tag)[2:]) if self._tags_entities else str
+        kind = (lambda tag: _prefixed(tag)[2:].casefold()) if self._tags_entities else str
         known = set(map(kind, self.labels))
-        tagged = [(tag, record.where) for record in records for tag in record.tags if tag != "O"]
+        tagged = [(tag, record.where) for record in records for tag in record.tags if tag not in ("O", "o")]
         strange = {tag for tag in {tag for tag, _ in tagged} if kind(tag) not in known}
         if found := [(tag, where) for tag, where in tagged if tag in strange]:
             message = f"{found[0][1]}: {unknown('tag', found[0][0], self.labels)}"
@@ -133,11 +140,12 @@ class Tagging(Task):
 
     def _decode(self, words: _Words, logits: Slots) -> list[tuple[list[str], np.ndarray]]:
         """Each record's tags and their probabilities. A word that the tokenizer drops is outside."""
-        ids = np.full(len(words.has_token), self.labels.index("O") if "O" in self.labels else 0)
+        names = list(map(_prefixed, self.labels)) if self._tags_entities else self.labels
+        ids = np.full(len(words.has_token), names.index("O") if "O" in names else 0)
         scores = np.zeros(len(words.has_token))
         ids[words.has_token] = logits.targets.argmax(-1)
-        scores[words.has_token] = softmax(logits.targets).max(-1)
-        names = list(map(_prefixed, self.labels)) if self._tags_entities else self.labels
+        blocks = np.array_split(logits.targets, logits.targets.size // 2**20 + 1)  # softmax makes copies
+        scores[words.has_token] = np.concatenate([softmax(block).max(-1) for block in blocks])
         cuts = np.cumsum([len(spans) for spans in words.spans])[:-1]
         parts = zip(np.split(ids, cuts), np.split(scores, cuts), strict=True)
         return [([names[index] for index in tags], chances) for tags, chances in parts]
@@ -156,11 +164,12 @@ class Tagging(Task):
 
     def score(self, records: Records, features: Features, logits: Slots) -> Scores:
         gold, predicted = [], []
+        kinds = {_prefixed(tag)[2:] for tag in self.labels}
         found = self.predict(records, features, logits, 1)
         for record, cuts, prediction in zip(records, features.alignment.starts, found, strict=True):
             # Both sides are put on the same words, so an entity is right only if its characters are.
             words, tags = _cut(record, cuts)
-            gold.append(_as_bio(tags) if self._tags_entities else tags)
+            gold.append(_as_bio(tags, kinds) if self._tags_entities else tags)
             predicted.append(self._on_words(prediction["entities"], [start for start, _ in words]))
         details = metrics.entity_details(gold, predicted) if self._tags_entities else {}
         return item_scores(_tag_metrics, gold, predicted, details=details)
@@ -185,11 +194,21 @@ def _tag_metrics(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str
 @functools.lru_cache(maxsize=1024)
 def _prefixed(tag: str) -> str:
     """A bare name, such as PER, says that the word is inside an entity."""
-    return tag if tag == "O" or metrics.is_entity_scheme([tag]) else f"I-{tag}"
+    return standard_tag(tag) or f"I-{tag}"
 
 
-def _as_bio(tags: Sequence[str]) -> tuple[str, ...]:
-    return bio_tags(metrics.entity_spans(list(map(_prefixed, tags))), len(tags))
+def _as_bio(tags: Sequence[str], kinds: set[str]) -> tuple[str, ...]:
+    """With each entity's kind in the case that it has among the model's `kinds`."""
+
+    def own(kind: str) -> str:
+        return (
+            kind
+            if kind in kinds
+            else min((x for x in kinds if x.casefold() == kind.casefold()), default=kind)
+        )
+
+    spans = metrics.entity_spans(list(map(_prefixed, tags)))
+    return bio_tags([(own(kind), first, end) for kind, first, end in spans], len(tags))
 
 
 def _single_words(tags: Sequence[str]) -> list[tuple[str, int, int]]:

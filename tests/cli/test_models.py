@@ -8,9 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
+import bert_jax
 from bert_jax.cli import app
 from bert_jax.errors import UserError
-from tests.tasks.planted import encoder, trained
+from tests.tasks import planted
+from tests.tasks.planted import SETTINGS, encoder, trained, write
 
 LAUNCH = Path(__file__).resolve().parents[2] / "launch.py"
 
@@ -101,3 +103,15 @@ def test_fill_mask_prints_tokens_with_scores(command):
     assert [list(guess) for guess in found] == [["token", "score"]] * 3
     first = command("fill-mask", "it is [MASK]", model=encoder()).splitlines()[0]
     assert first == f"{found[0]['score']:.3f}  {found[0]['token']}"
+
+
+def test_a_model_reads_the_columns_that_it_was_trained_on(command, tmp_path):
+    mails = [
+        {"text": "it is", "label": "x", "title": x["text"], "hue": x["label"]}
+        for x in planted.rows("classify", 400, 0)
+    ]
+    data, run = write(tmp_path / "mails.jsonl", mails), tmp_path / "run"
+    bert_jax.finetune("classify", encoder(), data, run, settings=SETTINGS, text="title", label="hue")
+    assert labels(command("predict", data, model=run)) == [mail["hue"] for mail in mails]
+    assert json.loads(command("evaluate", "classify", "--data", data, "--json", model=run))["accuracy"] == 1
+    assert len(set(labels(command("predict", data, "--text", "text", model=run)))) == 1

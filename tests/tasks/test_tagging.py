@@ -96,3 +96,24 @@ def test_a_rare_tag_that_the_model_lacks_is_reported_and_counts_as_an_error(labe
 def test_data_with_other_tags_is_refused(tags):
     with pytest.raises(UserError, match=r"a\.conll:1: Unknown tag"):
         tagger().check_labels([sentence("ann is", tags)])
+
+
+@pytest.mark.parametrize(
+    ("labels", "said"),
+    [
+        ("O B-PER M-PER E-PER S-LOC", "B-PER M-PER E-PER O S-LOC"),
+        ("b-loc b-per i-per o", "b-per i-per i-per o b-loc"),
+    ],
+)
+def test_a_model_of_another_scheme_or_case_finds_whole_entities(labels, said):
+    task, records = tagger(labels.split()), [sentence("the of and it Paris", "B-PER I-PER I-PER O B-LOC")]
+    task.check_labels(records)
+    given = records, task.encode(records), saying(task, said)
+    assert [entity["text"] for entity in task.predict(*given, 1)[0]["entities"]] == ["the of and", "Paris"]
+    assert (task.headline, task.score(*given).metrics["f1"]) == ("f1", 1)
+
+
+def test_too_many_tags_are_refused():
+    records = [sentence("the", f"t{number}") for number in range(5001)]
+    with pytest.raises(UserError, match="up to 5,000 different tags, not 5,001"):
+        Tagging.for_training(records, tokenizer("wordpiece"), {})

@@ -63,7 +63,8 @@ def _table_records(stream: Iterable[Row], columns: Columns) -> Iterator[TaggedRe
         return
     label = header.require(columns.label, "--label", *_TAGS)
     used = header.used(columns, text=text, label=label)
-    used.pop("text", None)  # `predict` reads texts, not lists of words
+    if columns.text is None:  # texts to predict need not come as lists of words
+        used.pop("text", None)
     for row in rows:
         words = [as_text(word, row.where) for word in row.items(text)]
         tags = [as_text(tag, row.where).strip() for tag in row.items(label)]
