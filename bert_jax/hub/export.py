@@ -53,7 +53,9 @@ def export(bundle: Bundle, folder: str | Path, overwrite: bool = False) -> None:
     config |= _token_ids(bundle) | _label_fields(bundle, task)
     if bundle.task == "rerank":
         config["sentence_transformers"] = activation_field(bundle)
-    if lost := sorted(bundle.settings.keys() - {"max_length", "pairs", *SENTENCE_SETTINGS}):
+    if "columns" in bundle.settings:
+        config["bert_jax_columns"] = bundle.settings["columns"]
+    if lost := sorted(bundle.settings.keys() - {"max_length", "pairs", "columns", *SENTENCE_SETTINGS}):
         logger.warning("transformers has no place for these settings: %s", ", ".join(lost))
 
     with naming_a_full_disk(folder), storage.drafting(folder) as draft:

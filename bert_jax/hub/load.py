@@ -82,6 +82,8 @@ def _load_published(name: str, folder: Path, config: Config) -> Bundle:
         labels = _read_labels(config, heads.num_outputs) if named else ()
         bundle = Bundle(spec, heads, params, tokenizer, task, labels, _read_settings(folder, spec))
         bundle = sentence.complete(bundle, config)
+        if "bert_jax_columns" in config:
+            bundle.settings["columns"] = dict(config["bert_jax_columns"])
     if checkpoint.unused:
         unused = sorted(checkpoint.unused)
         listing = ", ".join(unused[:8]) + (f" and {len(unused) - 8} more" if len(unused) > 8 else "")

@@ -90,9 +90,10 @@ def test_roberta_positions_start_after_the_pad_id(toy_bundle, tmp_path):
     assert_equal(tables[0][1:], tables[1][2:])
 
 
-def test_length_limit_carries_over_and_other_settings_are_reported(toy_bundle, tmp_path, caplog):
-    bundle = dataclasses.replace(toy_bundle(task="qa"), settings={"max_length": 32, "stride": 8})
-    assert round_trip(bundle, tmp_path / "out")[0].settings == {"max_length": 32}
+def test_length_and_columns_carry_over_and_other_settings_are_reported(toy_bundle, tmp_path, caplog):
+    kept = {"max_length": 32, "columns": {"text": "frage"}}
+    bundle = dataclasses.replace(toy_bundle(task="qa"), settings=kept | {"stride": 8})
+    assert round_trip(bundle, tmp_path / "out")[0].settings == kept
     assert "stride" in caplog.text
 
 
