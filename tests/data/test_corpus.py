@@ -53,3 +53,17 @@ def test_a_cut_file_or_a_newer_format_is_refused(tmp_path):
     (tmp_path / "corpus.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(UserError, match="Upgrade"):
         Corpus.open(tmp_path)
+
+
+def test_a_change_to_any_file_is_found(tmp_path):
+    write(tmp_path)
+    paths = [*tmp_path.glob("*.bin"), *tmp_path.glob("tokenizer*.json")]
+    assert len(paths) == 11
+    for path in paths:
+        content = path.read_bytes()
+        path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+        with pytest.raises(UserError, match=f"{path.name} is missing or has changed"):
+            Corpus.open(tmp_path)
+        path.write_bytes(content)
+    (tmp_path / "notes.txt").write_text("A user's own.")
+    assert Corpus.open(tmp_path).train.num_tokens == 6

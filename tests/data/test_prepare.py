@@ -193,3 +193,12 @@ def test_refusals_leave_nothing_behind(tmp_path, name, text, options, message):
     with pytest.raises(UserError, match=message):
         prepare_corpus(request_for(tmp_path / name, [[text]], **options), tmp_path / "out")
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+@pytest.mark.parametrize("name", ["train.tokens.bin", "corpus.json", "token_counts.bin", "tokenizer.json"])
+def test_a_damaged_corpus_in_the_cache_is_built_again(tmp_path, name):
+    request = request_for(tmp_path / "a.txt", make_documents(5, seed=11))
+    content = (path := prepare_corpus(request).folder / name).read_bytes()
+    path.write_bytes(bytes(len(content)))
+    prepare_corpus(request)
+    assert path.read_bytes() == content

@@ -38,7 +38,7 @@ def assert_same_ids(tokenizer, folder, texts):
     template = tokenizer.template
     second = tokenizer.encode(["And then?"]).ids.tolist()
     for text in [*texts, f"It is {reference.mask_token}. Yes"]:
-        ids = tokenizer.encode([text], parse_special=text not in texts).ids.tolist()
+        ids = tokenizer.encode([text]).ids.tolist()
         assert [*template.prefix, *ids, *template.suffix] == reference(text)["input_ids"]
         pair = reference([text], ["And then?"], return_token_type_ids=True)
         head, tail = [*template.prefix, *ids, *template.middle], [*second, *template.suffix]
@@ -51,14 +51,17 @@ def assert_same_ids(tokenizer, folder, texts):
 def test_published_tokenizers(name, awkward_texts, speeches, tmp_path):
     folder = download(name)
     tokenizer = Tokenizer.load(folder)
-    assert_same_ids(tokenizer, folder, [*awkward_texts, speeches[0]])
-
     literal = " ".join(map(tokenizer.token, tokenizer.special_ids))
-    assert not np.isin(tokenizer.encode([literal]).ids, tokenizer.special_ids).any()
+    assert_same_ids(tokenizer, folder, [*awkward_texts, speeches[0], literal])
+
+    roles = [tokenizer.pad_id, tokenizer.unk_id, tokenizer.cls_id, tokenizer.sep_id, tokenizer.mask_id]
+    assert not np.isin(tokenizer.encode([literal], parse_special=False).ids, roles).any()
     assert tokenizer.encode(["Paris is"], spans=True).spans.tolist() == [[0, 5], [6, 8]]
     lines = [
         space + " ".join(text.split()) for text in [*awkward_texts[:-1], speeches[1]] for space in ("", " ")
     ]
+    if tokenizer.is_byte_level:
+        lines += [*awkward_texts, "if a:\n        b  =  1 \n\t\tc \u00a0 d   ", "\n\n x"]
     assert np.array_equal(WordwiseEncoder(tokenizer).encode(lines).ids, tokenizer.encode(lines).ids)
 
     tokenizer.save(tmp_path)

@@ -159,3 +159,37 @@ def test_bad_folders_are_refused(tmp_path, contents, message):
         (tmp_path / name).write_text(content)
     with pytest.raises(UserError, match=message):
         Tokenizer.load(tmp_path)
+
+
+def test_a_class_named_only_in_the_models_config_is_not_overlooked(tmp_path):
+    bert_folder(tmp_path, ["a"], do_lower_case=False)
+    (tmp_path / "config.json").write_text('{"tokenizer_class": "BertJapaneseTokenizer"}')
+    with pytest.raises(UserError, match="BertJapaneseTokenizer"):
+        Tokenizer.load(tmp_path)
+    train_tokenizer(["a"], "wordpiece", 16, True).backend.save(str(tmp_path / "tokenizer.json"))
+    with pytest.raises(UserError, match="BertJapaneseTokenizer"):
+        Tokenizer.load(tmp_path)
+
+
+def test_markers_are_tokens_even_in_a_corpus(tmp_path):
+    words = ["a", "[", "]", "sep"]
+    tokenizer = Tokenizer.load(bert_folder(tmp_path, words, additional_special_tokens=["<x>", "</x>"]))
+    text = "<x>a</x> [SEP]"
+    assert pieces(tokenizer, text) == ["<x>", "a", "</x>", "[SEP]"]
+    assert pieces(tokenizer, text, parse_special=False) == ["<x>", "a", "</x>", "[", "sep", "]"]
+    for parse in None, False:
+        by_word = WordwiseEncoder(tokenizer, parse).encode([text])
+        assert np.array_equal(by_word.ids, tokenizer.encode([text], parse_special=parse).ids)
+
+
+def test_a_tokenizer_saved_without_the_switch_keeps_special_tokens_as_text(trained, tmp_path):
+    text = f"good {trained.token(trained.sep_id)} bad"
+    trained.save(tmp_path)
+    assert trained.sep_id in Tokenizer.load(tmp_path).encode([text]).ids
+    config = json.loads((tmp_path / "tokenizer_config.json").read_text())
+    del config["split_special_tokens"]
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    Tokenizer.load(tmp_path).save(tmp_path)
+    earlier = copy.deepcopy(Tokenizer.load(tmp_path))
+    assert trained.sep_id not in earlier.encode([text]).ids
+    assert earlier.digest == trained.digest

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import unicodedata
 from collections import Counter
 
 import pytest
@@ -70,3 +71,12 @@ def test_a_small_size_drops_the_rare_characters(speeches, kind, size):
 def test_refusals(texts, kind, size, message):
     with pytest.raises(UserError, match=message):
         train_tokenizer(texts, kind, size, lowercase=True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_marks_that_tell_words_apart_are_kept(kind):
+    words = ["schön", "schon", "bà", "bá", "bạ", "दिल", "दाल", "दुल", "ไม่", "ไม้", "かき", "かぎ", "мой", "мои"]
+    tokenizer = train_tokenizer(words, kind, 400, lowercase=True)
+    ids = [tokenizer.encode([word]).ids.tolist() for word in words]
+    assert [tokenizer.decode(each) for each in ids] == words
+    assert [tokenizer.encode([unicodedata.normalize("NFD", word)]).ids.tolist() for word in words] == ids
