@@ -6,6 +6,7 @@ Importing this package imports nothing heavy and changes no global state.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from bert_jax import snapshot as snapshot  # now, before any other module can be loaded or edited
 from bert_jax.errors import UserError
 
 if TYPE_CHECKING:

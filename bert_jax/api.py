@@ -34,13 +34,14 @@ def pretrain(
     out: PathLike,
     *,
     settings: Mapping[str, Any] | None = None,
+    reuse: bool = False,
     **columns: Unpack[ColumnNames],
 ) -> dict[str, Any]:
     """Trains a preset from scratch, or continues a model. `columns` are `text` and `encoding`."""
     paths = [corpus] if isinstance(corpus, str | Path) else corpus
     plan = plan_pretraining(paths, str(model), [settings or {}], Columns(**columns))
     with showing():
-        return qualified(execute(plan, Path(out), "pretrain"))
+        return qualified(execute(plan, Path(out), "pretrain", reuse))
 
 
 def finetune(
@@ -53,6 +54,7 @@ def finetune(
     test: PathLike | None = None,
     freeze: bool = False,
     settings: Mapping[str, Any] | None = None,
+    reuse: bool = False,
     **columns: Unpack[ColumnNames],
 ) -> dict[str, Any]:
     """Trains a model for a task."""
@@ -61,7 +63,7 @@ def finetune(
         task, str(model), sources, [{"freeze": freeze}, settings or {}], Columns(**columns)
     )
     with showing():
-        return qualified(execute(plan, Path(out), task))
+        return qualified(execute(plan, Path(out), task, reuse))
 
 
 def evaluate(

@@ -10,6 +10,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from bert_jax import metrics, progress
+from bert_jax.code.stages import loaded_code
 from bert_jax.data.chunks import by_size
 from bert_jax.data.labelled import Query, TextRecord
 from bert_jax.data.labelled.passages import Passages
@@ -25,9 +26,6 @@ from bert_jax.tasks.embedding import Embedding, as_embedder
 from bert_jax.tasks.matching import retrieve
 from bert_jax.tasks.reranking import Reranking
 from bert_jax.tasks.streams import in_chunks, run_chunks
-
-# Raise it when the same model, settings and file would give other vectors.
-_VECTORS_VERSION = 1
 
 
 class Embedder:
@@ -81,7 +79,7 @@ class Embedder:
                 yield task.comparable(block)
 
         settings = [task.max_length, prompt, task.settings.get("similarity", "cosine"), self.module.precision]
-        return cached_index(corpus, embed, self.size, [_VECTORS_VERSION, *self._content, *settings])
+        return cached_index(corpus, embed, self.size, [loaded_code("vectors"), *self._content, *settings])
 
     def with_candidates(self, queries: Sequence[Query], depth: int = 0) -> list[Query]:
         """The queries, each with the best passages of their corpus: `depth`, or as many as metrics read."""

@@ -24,6 +24,7 @@ Set = Annotated[
 Precision = Annotated[
     PrecisionName | None, Option(help="Of matrix products. auto: bfloat16 where it is fast.")
 ]
+Reuse = Annotated[bool, Option("--reuse", help="Accept runs that other code made or began.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Text = Annotated[str | None, Option(metavar="COL", help="The column of the text.")]
 Pair = Annotated[str | None, Option(metavar="COL", help="The column of a pair's second text.")]

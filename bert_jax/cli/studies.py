@@ -46,6 +46,7 @@ def run(
         Path | None, Option(metavar="FILE", help="Submit the runs as this TOML file says.")
     ] = None,
     wait: Annotated[bool, Option(help="With --slurm: wait for the jobs, then print the table.")] = True,
+    reuse: options.Reuse = False,
     assignments: options.Set = None,
     precision: options.Precision = None,
     text: options.Text = None,
@@ -82,7 +83,8 @@ def run(
     out = out or Path("runs", f"{study.name}-{scale}")
     check_folder(out, study)
     absent = absent_models(whole, overrides) if dry_run else ()
-    planner = planning.Planner(study, whole, out, overrides, Columns(text=text, encoding=encoding), absent)
+    columns = Columns(text=text, encoding=encoding)
+    planner = planning.Planner(study, whole, out, overrides, columns, absent, reuse)
     command = shlex.join(["bert-jax", *sys.argv[1:]])
     launcher = Launcher(planner, command, workers, read_slurm_file(slurm) if slurm else None, together)
     if dry_run:

@@ -47,6 +47,7 @@ def pretrain(
     precision: options.Precision = None,
     text: options.Text = None,
     encoding: options.Encoding = "utf-8",
+    reuse: options.Reuse = False,
     as_json: options.Json = False,
 ) -> None:
     """Pretrain one model. Run it again to resume."""
@@ -55,9 +56,8 @@ def pretrain(
     from bert_jax.runs.pretrain_plan import plan_pretraining
 
     layers, columns = [options.overrides(assignments, precision)], Columns(text=text, encoding=encoding)
-    print_scores(
-        execute(plan_pretraining(corpus + (more or []), model, layers, columns), out, "pretrain"), as_json
-    )
+    plan = plan_pretraining(corpus + (more or []), model, layers, columns)
+    print_scores(execute(plan, out, "pretrain", reuse), as_json)
 
 
 def finetune(
@@ -77,6 +77,7 @@ def finetune(
         str | None, Option(metavar="COL", help="Rows that share it stay on one side of a split.")
     ] = None,
     encoding: options.Encoding = "utf-8",
+    reuse: options.Reuse = False,
     as_json: options.Json = False,
 ) -> None:
     """Train a model for a task. Run it again to resume."""
@@ -86,9 +87,8 @@ def finetune(
 
     layers = [{"freeze": freeze}, options.overrides(assignments, precision)]
     sources = {"train": train, "dev": dev, "test": test}
-    result = execute(
-        plan_finetuning(task, model, sources, layers, Columns(text, pair, label, group, encoding)), out, task
-    )
+    plan = plan_finetuning(task, model, sources, layers, Columns(text, pair, label, group, encoding))
+    result = execute(plan, out, task, reuse)
     if as_json:
         logger.info(result["notes"][0])
     print_scores(result, as_json)

@@ -1,22 +1,25 @@
-"""A user's own function or class, named as `file.py:name` so that any process can load it."""
+"""A user's own function or class, named as `file.py:name` or `module:name` for any process to load."""
 
-import ast
-import functools
+import contextlib
 import inspect
-import sys
+import itertools
 import traceback
-import types
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from bert_jax.code import loading
+from bert_jax.code.modules import Module, Modules
+from bert_jax.code.reach import Digests, Reach
 from bert_jax.errors import UserError, unknown
-from bert_jax.storage import digest
+from bert_jax.snapshot import read_sources
 
-_DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
+_pinned: dict[str, Any] = {}
 
 
 def is_reference(name: str) -> bool:
-    return name.rpartition(":")[0].endswith(".py")
+    place = name.rpartition(":")[0]
+    return place.endswith(".py") or all(part.isidentifier() for part in place.split("."))
 
 
 def reference_to(own: Any) -> str:
@@ -26,39 +29,48 @@ def reference_to(own: Any) -> str:
     name = getattr(own, "__qualname__", "")
     if not name.isidentifier():
         raise UserError(f"{own!r} must be a function or class that is defined at the top level of its file.")
+    if own.__module__.startswith("bert_jax.") or Modules().library(own.__module__):
+        return f"{own.__module__}:{name}"
     return f"{Path(inspect.getfile(inspect.unwrap(own))).resolve()}:{name}"
 
 
+def absolute_reference(reference: str) -> str:
+    """For workers, which may start in another folder."""
+    place, _, name = reference.rpartition(":")
+    return f"{Path(place).resolve()}:{name}" if place.endswith(".py") else reference
+
+
+def reference_file(reference: str) -> Path:
+    return _find(reference)[1].path or Path()
+
+
 def load_reference(reference: str) -> Any:
-    path, name = _parts(reference)
-    defined = _run_once(path.resolve(), path.read_bytes())
-    if name not in defined:
-        raise unknown(f"name in {path}", name, [key for key in defined if not key.startswith("__")])
-    return defined[name]
+    if (key := absolute_reference(reference)) in _pinned:
+        return _pinned[key]
+    return _load(*_find(reference))
 
 
-def reference_identity(reference: str) -> str:
-    """A hash of the definition and of all in its file that it uses. Comments and other code stay out."""
-    load_reference(reference)
-    path, name = _parts(reference)
-    statements = [part for whole in ast.parse(path.read_bytes()).body for part in _split_imports(whole)]
-    names, used = {name}, list[ast.stmt]()
-    while (reached := [each for each in statements if _may_affect(each, names)]) != used:
-        used = reached
-        names |= {mention for statement in used for mention in _mentions(statement)}
-    _refuse_later_changes(path, name, used, [each for each in statements if each not in used])
-    return digest([name, *map(ast.unparse, used)])
+def reference_code(reference: str) -> Digests:
+    """Hashes of the definition and of all that it uses, by file."""
+    return _load_and_hash(reference)[1]
+
+
+@contextlib.contextmanager
+def pinned(references: Iterable[tuple[str, Digests]]) -> Iterator[None]:
+    """In the block, each reference gives the code that has these hashes, whatever becomes of its files."""
+    try:
+        for reference, expected in references:
+            _pinned[absolute_reference(reference)], found = _load_and_hash(reference, ours=read_sources())
+            if found != expected:
+                raise UserError(f"{reference} has changed since the run was planned. Repeat the command.")
+        yield
+    finally:
+        _pinned.clear()
 
 
 def run_file(path: Path) -> dict[str, Any]:
-    """What a Python file defines. Not an import, whose cached bytecode can miss a quick edit."""
-    module = types.ModuleType(f"user_{digest(str(path.resolve()))}")
-    module.__file__, sys.modules[module.__name__] = str(path), module
-    try:
-        exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
-    except Exception as error:
-        raise located(error, path) from None
-    return vars(module)
+    """What a Python file defines. It can import the modules beside it."""
+    return vars(_run(*_script(path), afresh=True))
 
 
 def located(error: Exception, path: Path) -> UserError:
@@ -71,55 +83,65 @@ def located(error: Exception, path: Path) -> UserError:
     return UserError(f"{f'{path}:{lines[-1]}' if lines else path}: {type(error).__name__}: {error}")
 
 
-@functools.cache
-def _run_once(path: Path, source: bytes) -> dict[str, Any]:
-    return run_file(path)
+def _find(reference: str, **sources: Any) -> tuple[Modules, Module, str]:
+    place, _, name = reference.rpartition(":")
+    if place.endswith(".py") and Path(place).is_file():
+        return *_script(Path(place).resolve(), **sources), name
+    modules = Modules([Path.cwd()], **sources)
+    if not is_reference(reference) or (module := modules.find(place)) is None:
+        raise UserError(
+            f"{reference} names nothing. Write an existing file or module and a name, as in own.py:choose."
+        )
+    return modules, module, name
 
 
-def _parts(reference: str) -> tuple[Path, str]:
-    file, _, name = reference.rpartition(":")
-    if not is_reference(reference) or not Path(file).is_file():
-        raise UserError(f"{reference} names nothing. Write an existing file and a name, as in own.py:choose.")
-    return Path(file), name
+def _script(path: Path, **sources: Any) -> tuple[Modules, Module]:
+    """A file inside a package can also import from that package."""
+    folders = path.resolve().parents
+    packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), folders[:-1]))
+    package = ".".join(folder.name for folder in reversed(packages))
+    roots = folders[0], folders[len(packages)]
+    return Modules(roots, **sources), Module("", package, path, path.read_bytes())
 
 
-def _split_imports(statement: ast.stmt) -> list[ast.stmt]:
-    if isinstance(statement, ast.ImportFrom):
-        return [ast.ImportFrom(statement.module, [name], statement.level) for name in statement.names]
-    return [statement]
+def _run(modules: Modules, module: Module, afresh: bool = False) -> Any:
+    try:
+        return loading.run(modules, module, afresh)
+    except Exception as error:
+        raise located(error, module.path or Path(module.name)) from None
 
 
-def _may_affect(statement: ast.stmt, names: set[str]) -> bool:
-    """Whether a top-level statement may set or change any of these."""
-    if isinstance(statement, _DEFINITIONS):
-        return statement.name in names
-    if isinstance(statement, ast.Assign):
-        return any(_mentions(target) & names for target in statement.targets)
-    # What is called for its effects could change anything.
-    return bool(_mentions(statement) & names) or any(isinstance(x, ast.Call) for x in ast.walk(statement))
+def _load(modules: Modules, module: Module, name: str) -> Any:
+    defined = _run(modules, module)
+    if not hasattr(defined, name):
+        names = [key for key in vars(defined) if not key.startswith("__")]
+        raise unknown(f"name in {module.name or module.path}", name, names)
+    return getattr(defined, name)
 
 
-def _refuse_later_changes(path: Path, name: str, used: list[ast.stmt], others: list[ast.stmt]) -> None:
+def _load_and_hash(reference: str, **sources: Any) -> tuple[Any, Digests]:
+    load_reference(reference)  # which may add to sys.path, and so to the modules that can be found
+    modules, module, name = _find(reference, **sources)
+    value, reach = _load(modules, module, name), Reach(modules, [(module, name)])
+    if module in reach.reached and not module.is_ours:
+        _refuse_later_changes(modules, module, name, reach.reached[module])
+    return value, reach.digests()
+
+
+def _refuse_later_changes(modules: Modules, module: Module, name: str, used: set[int]) -> None:
     """Each process runs the file afresh, so what a function such as get_config changes would be lost."""
-    values = {x for each in used if isinstance(each, ast.Assign) for t in each.targets for x in _mentions(t)}
-    for node in (node for statement in others for node in ast.walk(statement)):
-        changed = set(node.names) if isinstance(node, ast.Global) else set()
-        if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
-            changed = _mentions(node.value)
-        if lost := sorted(changed & values):
-            raise UserError(
-                f"{path}:{getattr(node, 'lineno', 1)}: {name} would never see this change to {lost[0]}. "
-                "Set it at the top level of the file."
-            )
-
-
-def _mentions(tree: ast.AST) -> set[str]:
-    names = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name):
-            names.add(node.id)
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
-        elif isinstance(node, _DEFINITIONS):
-            names.add(node.name)
-    return names
+    own = loading.own_imports(modules, module)
+    values = {
+        bound
+        for statement in (module.statements[index] for index in used)
+        if statement.kind in ("assignment", "effect")
+        or (statement.kind == "import" and module.absolute(statement.aliases[0][1]).partition(".")[0] in own)
+        for bound in statement.binds
+    }
+    for index, statement in enumerate(module.statements):
+        for changed, line in statement.changes:
+            if index not in used and changed in values:
+                raise UserError(
+                    f"{module.path}:{line}: {name} would never see this change to {changed}. "
+                    "Set it at the top level of the file."
+                )

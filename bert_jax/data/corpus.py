@@ -55,6 +55,9 @@ class Corpus:
     train: CorpusPart
     heldout: CorpusPart
     token_counts: np.ndarray  # int64 [vocab]: occurrences in the training part
+    # Hashes of its files and of the code that wrote them. The first corpora had neither.
+    content: str = ""
+    code: str = ""
 
     @classmethod
     def open(cls, folder: str | Path) -> "Corpus":
@@ -78,6 +81,7 @@ class Corpus:
             found = checksums(folder)
             if damaged := [name for name in expected if found.get(name) != expected[name]]:
                 raise _damaged(folder / damaged[0], "is missing or has changed since it was written")
+            corpus.content, corpus.code = storage.digest(expected), manifest.get("code", "")
         return corpus
 
     @functools.cached_property

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bert_jax import storage
+from bert_jax.code.stages import loaded_code
 from bert_jax.data import corpus
 from bert_jax.data.disk import Journal
 from bert_jax.data.spool import Range, Span, Spool, document_lines, read_spans, texts_of
@@ -68,7 +69,12 @@ def write_corpus(
             counts += np.bincount(tokens, minlength=len(counts))
     (folder / corpus.TOKEN_COUNTS).write_bytes(counts.tobytes())
     tokenizer.save(folder)
-    manifest = {"identity": identity, "vocab_size": tokenizer.vocab_size, "token_dtype": dtype}
+    manifest = {
+        "identity": identity,
+        "code": loaded_code("corpus"),
+        "vocab_size": tokenizer.vocab_size,
+        "token_dtype": dtype,
+    }
     manifest["checksums"] = corpus.checksums(folder)
     storage.write_json(
         folder / corpus.MANIFEST,

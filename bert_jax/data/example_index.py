@@ -8,11 +8,11 @@ from typing import BinaryIO
 import numpy as np
 
 from bert_jax.cache import cached_folder
+from bert_jax.code.stages import loaded_code
 from bert_jax.data.formats import INDEX_COLUMNS, Format
 from bert_jax.data.randomness import permute, stream
 from bert_jax.storage import digest
 
-_VERSION = 2
 _ROWS_AT_ONCE = 1 << 18
 
 
@@ -70,5 +70,5 @@ def _cached(layout: Format, identity: tuple[object, ...], blocks: Iterator[np.nd
         with (folder / "index.bin").open("wb") as file:
             write_index(file, layout, blocks)
 
-    folder = cached_folder("examples", digest([_VERSION, *identity]), build)
+    folder = cached_folder("examples", digest([loaded_code("examples"), *identity]), build)
     return ExampleIndex(layout, *map_index(folder / "index.bin"), identity)

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from bert_jax.config.references import load_reference, located
+from bert_jax.config.references import load_reference, located, reference_file
 from bert_jax.config.sections import MaskingConfig
 from bert_jax.data.examples import NO_TARGET, Examples, bounds_of, ranges
 from bert_jax.data.randomness import address, below, uniform
@@ -117,8 +116,7 @@ class OwnMasker(Masker):
     def __init__(self, config: MaskingConfig, tokenizer: Tokenizer) -> None:
         super().__init__(config, tokenizer)
         self.function = load_reference(str(config.function))
-        file, _, self.name = str(config.function).rpartition(":")
-        self.file = Path(file).resolve()
+        self.file, self.name = reference_file(str(config.function)), str(config.function).rpartition(":")[2]
 
     def _choose(self, examples: Examples, keys: np.ndarray, token_keys: np.ndarray) -> np.ndarray:
         tokens, chosen = examples.tokens.copy(), np.empty(len(examples.tokens), bool)

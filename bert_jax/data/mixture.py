@@ -31,7 +31,7 @@ class Mixture:
 
     @classmethod
     def of(cls, corpus: Corpus, name: str = "the corpus") -> "Mixture":
-        return cls(corpus.identity, [corpus], [Member(name, corpus.identity, corpus.train)])
+        return cls(corpus.identity, [corpus], [Member(name, _of(corpus), corpus.train)])
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -43,16 +43,21 @@ class Mixture:
         return np.sum([corpus.token_counts for corpus in self.corpora], axis=0)
 
 
+def _of(corpus: Corpus, *stretch: int) -> str:
+    """A member's identity. Other code may have made other tokens of the same text."""
+    return digest([corpus.identity, corpus.content, *stretch])
+
+
 def prepare_mixture(request: CorpusRequest) -> Mixture:
     """All the raw text becomes one corpus, so its tokenizer and held-out part don't depend on the weights."""
     prepared, raw = divide(request)
     corpora = list(prepared.values())
-    members = {path: Member(path, corpus.identity, corpus.train) for path, corpus in prepared.items()}
+    members = {path: Member(path, _of(corpus), corpus.train) for path, corpus in prepared.items()}
     for path, corpus in prepared.items():
         logger.info("%s: %s.", path if request.paths[1:] else "Corpus", corpus.summary())
     if raw:
         corpora.append(corpus := prepare_corpus(raw))
-        whole = Member(", ".join(raw.paths), corpus.identity, corpus.train)
+        whole = Member(", ".join(raw.paths), _of(corpus), corpus.train)
         members |= _stretches(corpus, raw) if raw.apart and raw.paths[1:] else {raw.paths[0]: whole}
     identity = joint_identity([corpus.identity for corpus in corpora])
     # Weights go by the paths' order. Without them, the order is the identity's.
@@ -77,5 +82,5 @@ def _stretches(corpus: Corpus, request: CorpusRequest) -> dict[str, Member]:
                 "Add documents to it, or lower data.heldout_fraction."
             )
         text = corpus.train.between(starts[first], starts[end])
-        members[path] = Member(path, digest([corpus.identity, first, end]), text)
+        members[path] = Member(path, _of(corpus, first, end), text)
     return members

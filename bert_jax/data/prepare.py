@@ -6,6 +6,7 @@ import logging
 from pathlib import Path
 
 from bert_jax import cache, storage
+from bert_jax.code.stages import loaded_code, require_unedited
 from bert_jax.config.sections import Layout
 from bert_jax.data import disk, documents
 from bert_jax.data.corpus import Corpus, is_corpus
@@ -22,7 +23,6 @@ from bert_jax.tokenization.train import check_settings
 
 logger = logging.getLogger(__name__)
 
-RESULTS_VERSION = 1  # raise it when the same text and settings would give another corpus
 SAMPLE_BYTES = 32_000_000  # of text to train a tokenizer on
 _NOTES = ("README", "readme", "Readme", "LICENSE", "LICENCE")
 
@@ -38,6 +38,7 @@ class CorpusRequest:
     text_column: str | None = None
     apart: bool = False  # each path has a weight of its own, so its text must lie in one stretch
     layout: Layout = "auto"  # of plain text files
+    code: str | None = None  # the hash of other code, whose corpus is to be taken if the cache still has it
 
 
 def corpus_identity(request: CorpusRequest) -> str:
@@ -142,21 +143,30 @@ def _identity(request: CorpusRequest, sources: list[documents.Source]) -> str:
     digests = iter(cache.file_digests([each for each in sources if isinstance(each, Path)], request.paths))
     contents = [next(digests) if isinstance(each, Path) else str(each) for each in sources]
     reading = [request.encoding.lower(), request.text_column, *[request.layout] * (request.layout != "auto")]
-    return storage.digest([RESULTS_VERSION, contents, reading, tokenizer, fraction])
+    # Stored runs are found by this hash, so its form, with the 1, stays.
+    return storage.digest([1, contents, reading, tokenizer, fraction])
 
 
 def _open_or_build(request: CorpusRequest, out: Path | None) -> Corpus:
     sources, notes = _sources(request)
     states = _states(sources)
     identity = _identity(request, sources)
-    folder = Path(out or cache.cache_dir("corpora") / identity)
+    code = loaded_code("corpus")
+    folder = Path(out or _in_cache(identity, code))
+    if request.code not in (None, code):
+        if _is_intact(identity, earlier := _in_cache(identity, request.code)):
+            return Corpus.open(earlier)
+        logger.warning(
+            "The corpus that this run began on has left the cache. If today's code chooses other tokens or "
+            "holds out other text, the run's scores will be wrong."
+        )
     place = folder.resolve()
     is_ready = is_corpus if out else functools.partial(_is_intact, identity)
     if not is_ready(folder) or disk.workspace_of(place).exists():
         if out is None:
             disk.remove_abandoned(place.parent)
         # Any write to an input since a process was killed makes its work suspect.
-        with disk.workspace(place, storage.digest([identity, states])) as work:
+        with disk.workspace(place, storage.digest([identity, states, code])) as work:
             if not is_ready(folder):
                 if out is None:
                     storage.remove(place)
@@ -168,11 +178,19 @@ def _open_or_build(request: CorpusRequest, out: Path | None) -> Corpus:
                     )
                 spool = gather(work, sources, _reading(request, alone=len(sources) == 1))
                 _require_unchanged(request, states, identity)
-                disk.publish(_build(request, spool, identity, work), place)
+                draft = _build(request, spool, identity, work)
+                require_unedited("corpus")  # which the workers imported for themselves
+                disk.publish(draft, place)
     prepared = Corpus.open(folder)
     if prepared.identity != identity:
         raise UserError(f"{folder} holds a corpus of other text or settings. Choose another --out.")
+    if prepared.code != code:
+        logger.warning(f"Other code prepared {folder}, which stays as it is. For a new one, change --out.")
     return prepared
+
+
+def _in_cache(identity: str, code: str | None) -> Path:
+    return cache.cache_dir("corpora") / "-".join(filter(None, [identity, code]))
 
 
 def _is_intact(identity: str, folder: Path) -> bool:

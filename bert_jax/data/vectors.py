@@ -17,7 +17,6 @@ from bert_jax.storage import atomic, digest
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 _QUERIES_AT_ONCE, _PASSAGES_AT_ONCE = 512, 8192
 
 
@@ -95,7 +94,7 @@ def cached_index(corpus: Passages, embed: Embed, size: int, embedder: Sequence[A
         with (folder / "passages.jsonl").open("rb") as lines:
             write_vectors(folder / "vectors.npy", embed((json.loads(line)[1] for line in lines), count), size)
 
-    return _open_index(cached_folder("vectors", digest([FORMAT_VERSION, identity, *embedder]), build))
+    return _open_index(cached_folder("vectors", digest([identity, *embedder]), build))
 
 
 def _store_passages(corpus: Passages, folder: Path) -> int:

@@ -5,19 +5,17 @@ import importlib.metadata
 import logging
 import platform
 import shutil
-from pathlib import Path
 from typing import Any
 
 from flax.traverse_util import flatten_dict
 
 import bert_jax
-from bert_jax.cache import file_digest
 from bert_jax.errors import UserError
 from bert_jax.models.bundle import Bundle, save_bundle
 from bert_jax.models.hardware import attention_backend, describe_devices, is_deterministic
 from bert_jax.models.model import Params, Transformer, init_params, param_shapes
 from bert_jax.runs.folder import RunFolder
-from bert_jax.storage import atomic, digest
+from bert_jax.storage import atomic
 from bert_jax.training import hosts
 from bert_jax.training.job import Progress
 
@@ -73,6 +71,5 @@ def provenance(
 
 @functools.cache
 def _versions() -> dict[str, str]:
-    source = digest([file_digest(path) for path in sorted(Path(bert_jax.__file__).parent.rglob("*.py"))])
-    ours = {"bert_jax": bert_jax.__version__, "bert_jax_source": source, "python": platform.python_version()}
+    ours = {"bert_jax": bert_jax.__version__, "python": platform.python_version()}
     return ours | {name: importlib.metadata.version(name) for name in _LIBRARIES}

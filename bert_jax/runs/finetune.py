@@ -23,8 +23,9 @@ from bert_jax.runs.common import provenance, save_model
 from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.finetune_setup import does_already, filled_recipe, starting_point, task_settings
 from bert_jax.runs.finetune_splits import data_caveats, seen_after, separate
-from bert_jax.runs.folder import Result, RunFolder
+from bert_jax.runs.folder import Result
 from bert_jax.runs.grouping import likeness
+from bert_jax.runs.ownership import OwnedFolder
 from bert_jax.runs.selection import Judge, Verdict
 from bert_jax.runs.together import Ready, Shared
 from bert_jax.storage import digest
@@ -97,7 +98,9 @@ def _encoded(plan: FinetunePlan, start: Bundle) -> _Data:
     return _Data(task, splits, features, caveats)
 
 
-def begin(plan: FinetunePlan, folder: RunFolder, title: str, held: ExitStack, shared: Shared) -> Ready | None:
+def begin(
+    plan: FinetunePlan, folder: OwnedFolder, title: str, held: ExitStack, shared: Shared
+) -> Ready | None:
     """Claims the folder for as long as `held`. None if the run has its result without training."""
     named, config = NamedTask.find(plan.task), plan.config
     if named.kind.trains:
@@ -129,7 +132,6 @@ def begin(plan: FinetunePlan, folder: RunFolder, title: str, held: ExitStack, sh
         return folder.finish(
             {
                 "kind": "finetune",
-                "identity": plan.identity,
                 "task": plan.task,
                 "headline": headline,
                 "metrics": verdict.metrics,
@@ -143,7 +145,7 @@ def begin(plan: FinetunePlan, folder: RunFolder, title: str, held: ExitStack, sh
         )
 
     if not task.trains:
-        held.enter_context(folder.claim(plan.identity, config, described(config)))
+        held.enter_context(folder.claim(described(config)))
         if not folder.result():
             verdict = Judge(task, headline, model, splits, features, examples, folder.path).conclude(
                 0, params
@@ -154,7 +156,7 @@ def begin(plan: FinetunePlan, folder: RunFolder, title: str, held: ExitStack, sh
     items = _items(features["train"], task, model)
     recipe, steps = filled_recipe(config, model, len(items) - 1, gently=does_already(start, task))
     resolved = described(replace(config, train=replace(recipe, steps=steps)))
-    held.enter_context(folder.claim(plan.identity, config, resolved))
+    held.enter_context(folder.claim(resolved))
     if folder.result():
         return None
     epoch_steps = (len(items) - 1) / recipe.batch_size

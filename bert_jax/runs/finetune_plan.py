@@ -1,12 +1,13 @@
 """The plan of a fine-tuning run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bert_jax.cache import file_digest
+from bert_jax.code.stages import stage_code
 from bert_jax.config.overrides import Overrides, identity_settings, override
-from bert_jax.config.references import is_reference, load_reference, reference_identity
+from bert_jax.config.references import is_reference, load_reference
 from bert_jax.config.sections import FinetuneConfig
 from bert_jax.data.labelled import Columns
 from bert_jax.data.labelled.beir import beir_files, beir_folder
@@ -15,12 +16,14 @@ from bert_jax.data.labelled.typed_tables import HUB_PREFIX
 from bert_jax.data.sources import find_files
 from bert_jax.errors import UserError
 from bert_jax.hub.locate import locate, model_digest
-from bert_jax.runs.plans import RESULTS_VERSION
+from bert_jax.runs.plans import Own, Plan
 from bert_jax.storage import digest
 
 
 @dataclass(frozen=True)
-class FinetunePlan:
+class FinetunePlan(Plan):
+    stage = "finetune"
+
     config: FinetuneConfig
     task: str
     model: str
@@ -34,13 +37,12 @@ class FinetunePlan:
         settings = identity_settings(self.config)
         settings.pop("data.miner", None)  # it counts by its content, among the inputs
         task = None if "task" in self.inputs else self.task.lower()
-        return digest(["finetune", RESULTS_VERSION, task, settings, self.inputs])
+        # Stored runs are found by this hash, so its form, with the 1, stays.
+        return digest(["finetune", 1, task, settings, self.inputs])
 
     def require_unchanged(self) -> None:
         """A study's runs start long after they were planned."""
         now = {source: (split, _as_read(source, self.columns)) for split, source in self.sources.items()}
-        if "task" in self.inputs:
-            now[self.task] = "task", reference_identity(self.task)
         if not self.from_run:
             now[self.model] = "model", model_digest(locate(self.model))
         for name, (key, identity) in now.items():
@@ -76,9 +78,10 @@ def plan_finetuning(
     inputs["model"] = model_identity or model_digest(locate(model))
     if kind == "rerank" and any(map(beir_folder, named.values())):
         inputs["miner"] = model_digest(locate(config.data.miner))
-    if own is not None:
-        inputs["task"] = reference_identity(task)
-    return FinetunePlan(config, task, model, named, columns, inputs, model_identity is not None)
+    references = {} if own is None else {"task": Own.of(task)}
+    inputs |= {key: each.name for key, each in references.items()}
+    plan = FinetunePlan(config, task, model, named, columns, inputs, model_identity is not None)
+    return replace(plan, package_code=stage_code("finetune"), own=references)
 
 
 def _as_read(source: str, columns: Columns) -> str:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from bert_jax.config.presets import PRESETS
-from bert_jax.config.references import reference_identity
 from bert_jax.config.sections import PretrainConfig
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.data.corpus import Corpus
@@ -22,9 +21,10 @@ from bert_jax.models.hardware import resolve_precision
 from bert_jax.models.model import Params, Transformer, init_params
 from bert_jax.runs.common import adapt, provenance, save_model
 from bert_jax.runs.estimates import token_flops
-from bert_jax.runs.folder import Result, RunFolder
+from bert_jax.runs.folder import Result
 from bert_jax.runs.grouping import likeness
-from bert_jax.runs.pretrain_plan import PretrainPlan, starting_model
+from bert_jax.runs.ownership import OwnedFolder
+from bert_jax.runs.pretrain_plan import PretrainPlan, prepared_content, starting_model
 from bert_jax.runs.together import Ready, Shared
 from bert_jax.tasks import pretraining
 from bert_jax.training.job import Job, Progress
@@ -35,18 +35,19 @@ logger = logging.getLogger(__name__)
 
 def prepare(plan: PretrainPlan) -> tuple[Corpus, PretrainingData]:
     """Refuses all that can be refused before training. Of several corpora it returns the first."""
-    function = plan.config.masking.function
-    if function and reference_identity(function) != plan.inputs["masking_function"]:
-        raise UserError(f"{function} has changed since the run was planned. Repeat the command.")
     mixture = prepare_mixture(plan.corpus)
-    if mixture.identity != plan.inputs["corpus"]:
+    if mixture.identity != plan.inputs["corpus"] or prepared_content(plan.corpus) != plan.inputs.get(
+        "prepared"
+    ):
         raise UserError(
             f"{', '.join(plan.corpus.paths)} has changed since the run was planned. Repeat the command."
         )
     return mixture.corpora[0], PretrainingData(mixture, plan.config)
 
 
-def begin(plan: PretrainPlan, folder: RunFolder, title: str, held: ExitStack, shared: Shared) -> Ready | None:
+def begin(
+    plan: PretrainPlan, folder: OwnedFolder, title: str, held: ExitStack, shared: Shared
+) -> Ready | None:
     """Claims the folder for as long as `held`. None if the run has its result without training."""
     check_devices(plan.config.train)
     corpus, data = prepare(plan)
@@ -70,7 +71,7 @@ def begin(plan: PretrainPlan, folder: RunFolder, title: str, held: ExitStack, sh
         **asdict(config),
     }
     resolved["train"]["steps"] = 0 if plan.untrained else data.steps
-    held.enter_context(folder.claim(plan.identity, plan.config, resolved))
+    held.enter_context(folder.claim(resolved))
     if folder.result():
         return None
 
@@ -84,7 +85,6 @@ def begin(plan: PretrainPlan, folder: RunFolder, title: str, held: ExitStack, sh
         return folder.finish(
             {
                 "kind": "pretrain",
-                "identity": plan.identity,
                 "metrics": metrics,
                 "data": _sizes(data, progress.tokens) | {"target_share": data.measured_share()},
                 "provenance": provenance(model, bundle, plan.inputs, progress),

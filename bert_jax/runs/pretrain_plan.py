@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bert_jax.code.stages import stage_code
 from bert_jax.config.overrides import Overrides, flatten, identity_settings, override
 from bert_jax.config.presets import PRESETS
-from bert_jax.config.references import reference_identity
 from bert_jax.config.sections import Layout, PretrainConfig, TokenizerConfig
 from bert_jax.data.labelled import Columns
 from bert_jax.data.mixture import grouping
 from bert_jax.data.prepare import CorpusRequest, corpus_identity, divide
 from bert_jax.errors import UserError, unknown
 from bert_jax.hub.locate import locate, locate_tokenizer, model_digest
-from bert_jax.runs.plans import RESULTS_VERSION
+from bert_jax.runs.plans import Code, Own, Plan
 from bert_jax.storage import digest
 from bert_jax.tokenization import KINDS, Tokenizer
 
@@ -24,14 +24,17 @@ if TYPE_CHECKING:
 
 _CONTINUED_RECIPE = {"nsp": False, "data.format": "doc-sentences", "train.learning_rate": 5e-5}
 _TOKENIZER_KEYS = ("tokenizer.kind", "tokenizer.vocab_size", "tokenizer.lowercase")
+_OF_UNTRAINED = ("corpus", "prepared", "model")  # the inputs that initial weights and their tokenizer need
 
 
 @dataclass(frozen=True)
-class PretrainPlan:
+class PretrainPlan(Plan):
+    stage = "pretrain"
+
     config: PretrainConfig
     model: str  # a preset, or the model to continue from
     corpus: CorpusRequest
-    inputs: dict[str, str]  # the identities of the "corpus" and of any "model", "mixture", "masking_function"
+    inputs: dict[str, str]  # of the "corpus", and any "prepared", "model", "mixture" and "masking_function"
     untrained: bool = False  # only saves the initial weights, as a control
 
     @property
@@ -40,10 +43,26 @@ class PretrainPlan:
         if self.untrained:
             settings = {key: value for key, value in settings.items() if key.startswith(("model.", "seed"))}
             # The text matters only if the tokenizer comes from it.
-            inputs = {key: value for key, value in inputs.items() if key in ("corpus", "model")}
+            inputs = {key: value for key, value in inputs.items() if key in _OF_UNTRAINED}
             if isinstance(self.corpus.tokenizer, Tokenizer):
                 inputs["corpus"] = self.corpus.tokenizer.digest
-        return digest(["pretrain", RESULTS_VERSION, settings, inputs, self.untrained])
+                inputs.pop("prepared", None)
+        # Stored runs are found by this hash, so its form, with the 1, stays.
+        return digest(["pretrain", 1, settings, inputs, self.untrained])
+
+    @property
+    def references(self) -> dict[str, Own]:
+        return {key: own for key, own in self.own.items() if not self.untrained or key in _OF_UNTRAINED}
+
+    @property
+    def code(self) -> Code:
+        return replace(super().code, corpus=digest(stage_code("corpus")))
+
+
+def prepared_content(request: CorpusRequest) -> str | None:
+    """A corpus in the user's own folder counts by its tokens, whichever code made them."""
+    contents = [corpus.content for corpus in divide(request)[0].values()]
+    return digest(contents) if any(contents) else None
 
 
 def corpus_request(
@@ -69,7 +88,7 @@ def plan_pretraining(
     given = {key for layer in layers for key in flatten(layer)}
     if "model.vocab_size" in given:
         raise UserError("model.vocab_size follows the tokenizer. Set tokenizer.vocab_size.")
-    inputs = {}
+    inputs, own = {}, {}
     if model in PRESETS:
         base: dict[str, Any] = PRESETS[model]
     else:
@@ -83,9 +102,8 @@ def plan_pretraining(
     if function := config.masking.function:
         if config.objective == "next-token":
             raise UserError("objective=next-token masks nothing. Set masking.function=None.")
-        inputs["masking_function"] = reference_identity(function)
-        file, _, name = function.rpartition(":")  # workers may start in another folder
-        config = override(config, {"masking.function": f"{Path(file).resolve()}:{name}"})
+        own["masking_function"] = Own.of(function)
+        config = override(config, {"masking.function": own["masking_function"].reference})
     request = corpus_request(
         corpus, config.tokenizer, config.data.heldout_fraction, columns, config.data.layout
     )
@@ -112,7 +130,10 @@ def plan_pretraining(
         config = override(
             config, {"tokenizer.kind": tokenizer.kind, "tokenizer.vocab_size": tokenizer.vocab_size}
         )
-    return PretrainPlan(config, model, request, inputs | {"corpus": corpus_identity(request)})
+    if content := prepared_content(request):
+        inputs["prepared"] = content
+    inputs |= {"corpus": corpus_identity(request)} | {key: each.name for key, each in own.items()}
+    return PretrainPlan(config, model, request, inputs, package_code=stage_code("pretrain"), own=own)
 
 
 def _configured(base: Overrides, layers: Sequence[Overrides]) -> PretrainConfig:

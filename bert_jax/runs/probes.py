@@ -45,6 +45,12 @@ def platforms() -> list[str]:
     return [device.platform for device in jax.devices()]
 
 
+def precision_here(choice: PrecisionChoice) -> PrecisionChoice:
+    from bert_jax.models.hardware import resolve_precision
+
+    return resolve_precision(choice)
+
+
 def micro_batch_bytes(spec: EncoderSpec, length: int, step_tokens: float, choice: PrecisionChoice) -> float:
     """The activations that one device holds at a time."""
     from bert_jax.models.hardware import resolve_precision, shard_costs, token_bytes

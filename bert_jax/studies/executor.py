@@ -107,11 +107,11 @@ def run_and_log(runs: list[Run], most: int | None) -> None:
 
 def _is_open(run: Run) -> bool:
     doomed = run.after is not None and RunFolder(run.after).failure()
-    return not doomed and RunFolder(run.folder).state() not in ("finished", "diverged")
+    return not doomed and not RunFolder(run.folder).has_ended()
 
 
 def _startable(runs: list[Run]) -> Iterator[Run]:
-    ended = functools.cache(lambda start: RunFolder(start).state() in ("finished", "diverged"))
+    ended = functools.cache(lambda start: RunFolder(start).has_ended())
     return (run for run in runs if run.after is None or ended(run.after))
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import textwrap
 from typing import Any
 
@@ -38,7 +39,8 @@ def forecast(study: Study, cells: list[Cell], runs: list[Run], found: Findings) 
                 to_do.remove(run.folder)
                 counts[cell.arm] += 1
                 if isinstance(run.plan, PretrainPlan):
-                    flops = _steps(run.plan, cell.arm, found) * step_flops(run.plan.config)
+                    steps = _steps(run.plan, cell.arm, found)  # none if epochs of an unread text decide them
+                    flops = steps * step_flops(run.plan.config) if steps or run.plan.untrained else math.nan
                 else:
                     flops = _tuning_flops(run.plan, found.specs.get(cell.arm), sizes.get(tasks[run.folder]))
                 seconds[cell.arm] += _START_SECONDS + flops / (share * peak)
@@ -47,17 +49,21 @@ def forecast(study: Study, cells: list[Cell], runs: list[Run], found: Findings) 
         [cell.arm, str(counts[cell.arm]), *_sizes(cell, found), _duration(seconds[cell.arm])]
         for cell in {cell.arm: cell for cell in cells}.values()
     ]
+    total = sum(seconds.values())
+    time = (
+        "Their time is unknown, as it depends on what is on the hub."
+        if math.isnan(total)
+        else f"They take about {_duration(total)} on this machine ({devices}), if they reach {share:.0%} of "
+        f"its measured {peak / 1e9:,.0f} GFLOP/s."
+    )
     lines = [
-        f"{len(runs):,} runs to do, in about {_duration(sum(seconds.values()))} on this machine "
-        f"({devices}), if they reach {share:.0%} of its measured {peak / 1e9:,.0f} GFLOP/s. Steps and tokens "
-        "are those of one pretraining run, and memory is one device's for it."
+        f"{len(runs):,} runs to do. {time} Steps and tokens are those of one pretraining run, and memory is "
+        "one device's for it."
     ]
     if study.equal == "time":
         lines.append("Until the arms are timed, their steps follow from their FLOPs.")
     if found.on_hub:
-        lines.append(
-            f"On the hub, so not checked: {', '.join(found.on_hub)}. The time leaves out such tasks."
-        )
+        lines.append(f"On the hub, so not checked: {', '.join(found.on_hub)}.")
     if found.unprepared:
         lines.append(f"Found, but too large to prepare in a dry run: {', '.join(found.unprepared)}.")
     paragraphs = (textwrap.fill(line, 110, break_on_hyphens=False, break_long_words=False) for line in lines)
@@ -97,8 +103,9 @@ def _size(records: Any) -> tuple[int, float]:
 
 
 def _tuning_flops(plan: FinetunePlan, spec: EncoderSpec | None, size: tuple[int, float] | None) -> float:
+    """NaN without the model or the data."""
     if spec is None or size is None:
-        return 0
+        return math.nan
     config, train = plan.config, plan.config.train
     records, length = size[0], min(size[1], config.data.max_length or _USUAL_LENGTH)
     if config.freeze:  # one forward pass
@@ -108,6 +115,8 @@ def _tuning_flops(plan: FinetunePlan, spec: EncoderSpec | None, size: tuple[int,
 
 
 def _duration(seconds: float) -> str:
+    if math.isnan(seconds):
+        return "unknown"
     for unit, size in (("years", 365 * 86400), ("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:,.1f} {unit}"

@@ -1,5 +1,6 @@
 """Takes a planned study to its results: checks it, then runs here or on Slurm whatever is missing."""
 
+import collections
 import contextlib
 import logging
 import os
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from bert_jax.code.stages import require_unedited
 from bert_jax.config.sections import check_batch_size
 from bert_jax.errors import UserError
 from bert_jax.runs import probes
@@ -15,6 +17,7 @@ from bert_jax.runs.folder import RunFolder
 from bert_jax.runs.pretrain_plan import PretrainPlan
 from bert_jax.studies import sharing
 from bert_jax.studies.executor import ALONE, Grouping, pending, run_locally
+from bert_jax.studies.folders import Folders
 from bert_jax.studies.forecast import forecast
 from bert_jax.studies.manifest import write_manifest
 from bert_jax.studies.planning import Cell, Planner, Run
@@ -40,6 +43,7 @@ class Launcher:
         study, cells = self.planner.study, self.planner.cells(self._step_seconds())
         if _pending(cells):
             self._check_batch_sizes(cells, 0 if self.cluster else len(self._environments(cells)))
+            self._explain_new_runs(cells)
         found = rehearse(study, cells, dry=True, absent=self.planner.absent)
         return forecast(study, cells, _pending(cells), found)
 
@@ -49,10 +53,13 @@ class Launcher:
             raise UserError(
                 "A study has one launcher. Unset BERT_JAX_COORDINATOR, and use --slurm for many hosts."
             )
+        require_unedited("pretrain")
+        require_unedited("finetune")
         planner, study, grouping = self.planner, self.planner.study, ALONE
         cells = planner.cells(self._step_seconds())
         environments: list[Environment] = []
         if _pending(cells):
+            self._explain_new_runs(cells)
             if self.cluster is None:
                 environments = self._environments(cells)
             else:
@@ -70,6 +77,17 @@ class Launcher:
         if runs:
             self._run(runs, environments, grouping, wait)
         return manifest
+
+    def _explain_new_runs(self, cells: list[Cell]) -> None:
+        folders, reasons = Folders(self.planner.out), []
+        for run in [] if self.planner.reuse else _pending(cells):
+            if others := folders.of_other_code(run.plan.stage, run.plan):
+                reasons.append(RunFolder(others[0]).code().difference(run.plan.code))
+        for reason, count in collections.Counter(reasons).items():
+            logger.warning(
+                f"Other code made {count} of the runs in {self.planner.out} ({reason}). They, and any that "
+                "start from them, are made again beside the old ones. To accept the old ones, add --reuse."
+            )
 
     def _settle_folders(self) -> tuple[Path, list[Run], list[Run]]:
         """The manifest, and the timing runs or else the others that are left to do.

@@ -7,6 +7,7 @@ from typing import Any
 from bert_jax.config.overrides import BOOKKEEPING
 from bert_jax.errors import UserError
 from bert_jax.runs.folder import RunFolder
+from bert_jax.runs.ownership import OwnedFolder
 from bert_jax.storage import digest, read_versioned, write_json
 from bert_jax.studies.definition import Study
 from bert_jax.studies.grids import grid_points
@@ -49,7 +50,7 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
         "paper_source": study.paper_source,
         "paper_tasks": [name for name, task in study.tasks.items() if task.as_paper],
         "claims": [asdict(claim) for claim in study.claims],
-        "notes": [*study.notes, *(task.note for task in study.tasks.values() if task.note)],
+        "notes": [*study.notes, *(task.note for task in study.tasks.values() if task.note), *_reused(cells)],
         "cells": [
             {
                 "arm": cell.arm,
@@ -64,6 +65,16 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
     write_json(out / MANIFEST, manifest)
     write_json(kept, manifest)
     return kept
+
+
+def _reused(cells: list[Cell]) -> list[str]:
+    runs = {run.folder: OwnedFolder(run.folder, run.plan) for cell in cells for run in cell.runs}
+    if not (others := [run for run in runs.values() if run.plan.reuse and run.has_other_code()]):
+        return []
+    return [
+        f"Other code made or began {len(others)} of the {len(runs)} runs, which were accepted with --reuse "
+        f"({others[0].code().difference(others[0].plan.code)})."
+    ]
 
 
 def _departs(planner: Planner) -> bool:

@@ -1,6 +1,5 @@
 """Expands a study into runs, each with its folder."""
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,8 +11,10 @@ from bert_jax.errors import UserError, unknown
 from bert_jax.outputs import refuse_inside
 from bert_jax.runs.estimates import step_flops, step_tokens
 from bert_jax.runs.finetune_plan import FinetunePlan, plan_finetuning
+from bert_jax.runs.ownership import OwnedFolder
 from bert_jax.runs.pretrain_plan import PretrainPlan, plan_pretraining
 from bert_jax.studies.definition import CONTROL, Study
+from bert_jax.studies.folders import Folders
 from bert_jax.studies.grids import grid_points
 from bert_jax.studies.loading import several
 
@@ -79,6 +80,7 @@ class Planner:
     overrides: Overrides = field(default_factory=dict)
     columns: Columns = field(default_factory=Columns)
     absent: tuple[str, ...] = ()  # hub models that a dry run does without
+    reuse: bool = False  # accepts runs that other code made or began
 
     def cells(self, step_seconds: dict[str, float] | None = None) -> list[Cell]:
         """Seed by seed, so that an unfinished study already has pairs to compare.
@@ -93,13 +95,13 @@ class Planner:
             arms[CONTROL] = self.whole.arms[first]
             plans[CONTROL] = replace(self._within_budget(first, step_seconds), untrained=True)
 
-        cells, folders = [], _Folders(self.out)
+        cells, folders = [], Folders(self.out)
         for offset in range(self.study.seeds):
             for arm, settings in arms.items():
                 if arm in plans:
                     seed = plans[arm].config.seed + offset
                     plan = replace(plans[arm], config=replace(plans[arm].config, seed=seed))
-                    folder = folders.find("pretrain", f"{arm}-seed{seed}", plan.identity)
+                    folder = folders.find("pretrain", f"{arm}-seed{seed}", plan)
                     start = Run(f"{arm}, seed {seed}", plan, folder, arm=arm)
                     cells.append(Cell(arm, seed, start, self._finetunes(arm, settings, start, folders)))
                 elif offset == 0:
@@ -110,12 +112,12 @@ class Planner:
         """For a study at equal time: a few steps of each arm, to measure."""
         if self.study.equal != "time":
             return {}
-        runs, folders = {}, _Folders(self.out)
+        runs, folders = {}, Folders(self.out)
         for arm in dict.fromkeys([next(iter(self.whole.arms)), *self.study.arms]):
             plan = self._pretraining(arm)
             steps = min(plan.config.train.steps or _TIMING_STEPS, _TIMING_STEPS)
             plan = _changed(plan, {"seed": 0, "train.steps": steps, "heldout.max_tokens": 512})
-            runs[arm] = Run(f"{arm}, timing", plan, folders.find("timing", arm, plan.identity))
+            runs[arm] = Run(f"{arm}, timing", plan, folders.find("timing", arm, plan))
         return runs
 
     def _refuse_idle_overrides(self, pretrains: bool) -> None:
@@ -137,7 +139,7 @@ class Planner:
         for layer in layers:
             if layer.get("tokenizer.kind") in self.absent:
                 del layer["tokenizer.kind"]
-        return plan_pretraining(corpus, model, layers, self.columns)
+        return replace(plan_pretraining(corpus, model, layers, self.columns), reuse=self.reuse)
 
     def _within_budget(self, arm: str, step_seconds: dict[str, float] | None) -> PretrainPlan:
         study, plan = self.study, self._pretraining(arm)
@@ -158,7 +160,7 @@ class Planner:
         return plan
 
     def _finetunes(
-        self, arm: str, settings: Overrides, start: Run | None, folders: "_Folders"
+        self, arm: str, settings: Overrides, start: Run | None, folders: Folders
     ) -> dict[str, list[Run]]:
         if start is None:
             if others := sorted(_stage(settings, False).keys() - {"checkpoint"}):
@@ -167,7 +169,7 @@ class Planner:
             identity = model if model in self.absent else None
             precision = self.overrides.get("precision", self.study.pretrain.get("precision", "auto"))
         else:
-            model, identity = str(start.folder), start.plan.identity
+            model, identity = str(start.folder), OwnedFolder(start.folder, start.plan).stamp()
             seed, precision = start.plan.config.seed, start.plan.config.precision
         found: dict[str, list[Run]] = {}
         for name, task in self.study.tasks.items():
@@ -183,8 +185,8 @@ class Planner:
                 )
                 for repeat in range(self.study.finetune_seeds if task.train else 1):
                     config = replace(plan.config, seed=plan.config.seed + seed * _SEED_STRIDE + repeat)
-                    seeded = replace(plan, config=config)
-                    folder = folders.find("finetune", f"{arm}-seed{seed}-{name}-{repeat}", seeded.identity)
+                    seeded = replace(plan, config=config, reuse=self.reuse)
+                    folder = folders.find("finetune", f"{arm}-seed{seed}-{name}-{repeat}", seeded)
                     title = ", ".join(filter(None, [start.title if start else arm, name, label]))
                     title += f", repeat {repeat}" * (self.study.finetune_seeds > 1)
                     found.setdefault(name, []).append(Run(title, seeded, folder, start and start.folder, arm))
@@ -212,25 +214,3 @@ def _stage(settings: Overrides, downstream: bool) -> dict[str, Any]:
         for key, value in settings.items()
         if key.startswith(_DOWNSTREAM) == downstream
     }
-
-
-class _Folders:
-    """The identity alone finds a run, so equal runs are shared. The rest of the name is for people."""
-
-    def __init__(self, out: Path) -> None:
-        self.out = out
-        self.known = {stage_and_identity(path): path for path in run_folders(out)}
-
-    def find(self, stage: str, name: str, identity: str) -> Path:
-        readable = re.sub(r"[^A-Za-z0-9]+", "-", name)[:80].strip("-") or "arm"
-        return self.known.setdefault((stage, identity), self.out / stage / f"{readable}-{identity}")
-
-
-def stage_and_identity(folder: Path) -> tuple[str, str]:
-    return folder.parent.name, folder.name.rpartition("-")[2]
-
-
-def run_folders(out: Path) -> list[Path]:
-    return sorted(
-        path for stage in ("pretrain", "finetune", "timing") for path in (out / stage).glob("[!.]*-*")
-    )

@@ -1,6 +1,6 @@
 import pytest
 
-from bert_jax.config.references import load_reference, reference_identity
+from bert_jax.config.references import load_reference, reference_code
 from bert_jax.errors import UserError
 
 SOURCE = """
@@ -48,7 +48,7 @@ def get_config(scale):
 def test_the_identity_follows_only_what_the_function_uses(tmp_path, old, new, matters):
     (tmp_path / "a.py").write_text(SOURCE)
     (tmp_path / "b.py").write_text(SOURCE.replace(old, new))
-    before, after = (reference_identity(f"{tmp_path}/{name}.py:own") for name in "ab")
+    before, after = (list(reference_code(f"{tmp_path}/{name}.py:own").values()) for name in "ab")
     assert (before != after) == matters
 
 
@@ -56,7 +56,7 @@ def test_the_identity_follows_only_what_the_function_uses(tmp_path, old, new, ma
 def test_a_change_that_workers_would_miss_is_refused(tmp_path, change):
     (tmp_path / "a.py").write_text(SOURCE.replace("return own, ARMS", change))
     with pytest.raises(UserError, match="own would never see this change"):
-        reference_identity(f"{tmp_path}/a.py:own")
+        reference_code(f"{tmp_path}/a.py:own")
 
 
 def test_an_edited_file_is_loaded_again(tmp_path):

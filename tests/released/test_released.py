@@ -31,7 +31,7 @@ def assert_same_table(rows, name):
 
 def repeat(name):
     function, arguments = RUNS[name]
-    return getattr(bert_jax, function)(out=name, **arguments)
+    return getattr(bert_jax, function)(out=name, reuse=True, **arguments)
 
 
 def metrics_of(name):
@@ -68,7 +68,7 @@ def test_a_checkpoint_resumes_on_its_corpus_to_the_same_figures(name, caplog):
 
 def test_a_study_is_found_whole():
     before = set(Path("study").glob("*/*/result.json"))
-    done = launch(Path.cwd(), "run", "rates.py", "--out", "study")
+    done = launch(Path.cwd(), "run", "rates.py", "--out", "study", "--reuse")
     assert done.returncode == 0, done.stderr
     assert set(Path("study").glob("*/*/result.json")) == before
     assert_same_table(json.loads(bert_jax.table("study").format("json")), "study")

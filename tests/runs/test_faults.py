@@ -21,6 +21,8 @@ from bert_jax.config.sections import PretrainConfig
 from bert_jax.errors import DivergedError, Interrupted, UserError
 from bert_jax.runs import pretrain
 from bert_jax.runs.folder import RunFolder
+from bert_jax.runs.ownership import OwnedFolder
+from bert_jax.runs.pretrain_plan import PretrainPlan
 from bert_jax.training import batches, checkpoints, loop
 from bert_jax.training.monitor import Monitor
 from bert_jax.training.parallel import JitStep
@@ -225,17 +227,20 @@ def test_out_of_memory_names_the_settings_and_leaves_the_folder_free(run, tmp_pa
 
 
 def test_a_folder_is_not_taken_over_while_held_or_once_trained_in(tmp_path):
-    folder, config = RunFolder(tmp_path / "run"), PretrainConfig()
-    assert not folder.busy()
-    with folder.claim("first", config, {}):
-        assert folder.busy()
+    first, second = (
+        OwnedFolder(tmp_path / "run", PretrainPlan(PretrainConfig(seed=seed), "", None, {}))
+        for seed in (1, 2)
+    )
+    assert not first.busy()
+    with first.claim({}):
+        assert first.busy()
         with pytest.raises(UserError, match="holds another run"):
-            folder.check_owner("second", config)
-    assert not folder.busy()
-    with folder.claim("second", config, {}):
-        (folder.path / "metrics.jsonl").write_text('{"step": 1}\n')
+            second.check_owner()
+    assert not first.busy()
+    with second.claim({}):
+        (second.path / "metrics.jsonl").write_text('{"step": 1}\n')
     with pytest.raises(UserError, match="holds another run"):
-        folder.check_owner("first", config)
+        first.check_owner()
 
 
 def test_a_checkpoint_resumes_sharded_and_rematerialised(run, unfinished, whole, monkeypatch):

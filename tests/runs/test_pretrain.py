@@ -12,7 +12,6 @@ from bert_jax.data.prepare import prepare_corpus
 from bert_jax.data.pretraining import PretrainingData
 from bert_jax.errors import DivergedError, UserError
 from bert_jax.models.forward import forward
-from bert_jax.runs.plans import RESULTS_VERSION
 from bert_jax.runs.pretrain_plan import plan_pretraining
 from bert_jax.training.parallel import JitStep
 from tests.corpora import TINY_RUN, write_stories
@@ -43,9 +42,8 @@ def logged(folder, name="train/mlm_loss"):
 
 
 def test_known_losses(finished):
-    """If these change, so do users' results: raise RESULTS_VERSION with them."""
+    """If these change, so do users' results: say so in the changelog."""
     metrics = finished[1]
-    assert RESULTS_VERSION == 1
     assert [metrics[name] for name in ("mlm_loss", "unigram_loss", "train_mlm_loss")] == pytest.approx(
         [3.8476, 3.3918, 3.4933], abs=2e-3
     )
@@ -131,7 +129,7 @@ def test_a_finished_run_is_reprinted_and_never_overwritten(corpus, finished, tmp
     assert bert_jax.pretrain(moved, "bert-tiny", out, settings=SETTINGS) == metrics
     with pytest.raises(UserError, match=r"train\.steps is 12 there, not 13"):
         bert_jax.pretrain(corpus, "bert-tiny", out, settings=SETTINGS | {"train.steps": 13})
-    with pytest.raises(UserError, match="its data, model or code version differs"):
+    with pytest.raises(UserError, match="its data or model differs"):
         bert_jax.pretrain(write_stories(moved, 31), "bert-tiny", out, settings=SETTINGS)
     with pytest.raises(UserError, match="is not a run's folder"):
         bert_jax.pretrain(corpus, "bert-tiny", tmp_path, settings=SETTINGS)

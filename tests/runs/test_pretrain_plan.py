@@ -5,6 +5,7 @@ import pytest
 
 from bert_jax.data.labelled import Columns
 from bert_jax.errors import UserError
+from bert_jax.runs.execute import execute
 from bert_jax.runs.pretrain import prepare
 from bert_jax.runs.pretrain_plan import plan_pretraining
 from tests.corpora import TINY_RUN, write_stories
@@ -16,8 +17,12 @@ def plan(*corpora, settings=None):
     return plan_pretraining(corpora, "bert-tiny", [TINY_RUN, settings or {}], Columns())
 
 
+def stamp(planned):
+    return planned.code.stamp(planned.identity)
+
+
 def control(planned):
-    return replace(planned, untrained=True).identity
+    return stamp(replace(planned, untrained=True))
 
 
 def test_a_function_counts_by_its_source_and_not_for_the_control(tmp_path):
@@ -25,12 +30,12 @@ def test_a_function_counts_by_its_source_and_not_for_the_control(tmp_path):
     for name, rate in [("a", 0.1), ("b", 0.1), ("a", 0.2)]:
         (tmp_path / f"{name}.py").write_text(CHOOSE.format(rate))
         plans.append(plan(corpus, settings={"masking.function": f"{tmp_path / name}.py:choose"}))
-    assert plans[0].identity == plans[1].identity
-    assert len({plans[0].identity, plans[2].identity, plan(corpus).identity}) == 3
+    assert stamp(plans[0]) == stamp(plans[1])
+    assert len({stamp(plans[0]), stamp(plans[2]), stamp(plan(corpus))}) == 3
     assert {control(each) for each in plans} == {control(plan(corpus))}
     assert prepare(pickle.loads(pickle.dumps(plans[2])))[1].examples(0, 0).target_counts.any()
     with pytest.raises(UserError, match="has changed since"):
-        prepare(plans[0])
+        execute(plans[0], tmp_path / "run", "")
 
 
 def test_a_causal_model_is_mean_pooled(tmp_path):
