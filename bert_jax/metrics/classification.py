@@ -1,7 +1,7 @@
 """Scores of single-label and multi-label classifiers."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,11 +53,19 @@ def class_details(gold: ArrayLike, predicted: ArrayLike, names: Sequence[str]) -
 
 def multilabel_metrics(gold: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
     """Scores 0/1 arrays [n, classes]. `accuracy` needs a whole row right; `f1` is the micro mean."""
-    gold, predicted = paired(gold, predicted, bool)
-    correct, support, chosen = (gold & predicted).sum(0), gold.sum(0), predicted.sum(0)
+    return multilabel_metrics_in_parts([paired(gold, predicted, bool)])
+
+
+def multilabel_metrics_in_parts(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> dict[str, float]:
+    """The same, from gold and predicted flags, bool [rows, classes], for some rows at a time."""
+    counts, right = [], []
+    for gold, predicted in parts:
+        counts.append([(gold & predicted).sum(0), gold.sum(0), predicted.sum(0)])
+        right.append((gold == predicted).all(1))
+    correct, support, chosen = np.sum(counts, 0)
     f1 = precision_recall_f1(correct, support, chosen)["f1"][support + chosen > 0]
     return {
-        "accuracy": float((gold == predicted).all(1).mean()),
+        "accuracy": float(np.concatenate(right).mean()),
         "f1": float(precision_recall_f1(correct.sum(), support.sum(), chosen.sum())["f1"]),
         "macro_f1": float(f1.mean()) if f1.size else 0.0,
     }

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 from bert_jax.config.sections import MINER, RERANK_DEPTH, HeldoutConfig
 from bert_jax.data.labelled import Columns
@@ -61,7 +62,8 @@ def evaluate(
         features, counts = task.encode(records), InputCounts()
         counts.add(features, task.tokenizer)
         counts.report(task.max_length)
-        scores = task.score(records, features, forward(module, bundle.params, features.examples))
+        outputs = task.outputs_to_score(partial(forward, module, bundle.params), features.examples)
+        scores = task.score(records, features, outputs)
     known = (x for each in (model, rerank) if each for x in seen_before(records, each.bundle.seen, "scored"))
     caveats = (*scores.caveats, *dict.fromkeys(known))
     return scores._replace(metrics={"examples": len(records)} | scores.metrics, caveats=caveats)

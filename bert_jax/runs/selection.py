@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -105,5 +106,9 @@ class Judge:
         return task, task.score(*outputs).metrics
 
     def _outputs(self, split: str, params: Params) -> tuple[Records, Features, Slots]:
-        run = forward_in_parts if self.model.heads.features else forward
-        return self.splits[split], self.features[split], run(self.model, params, self._examples[split])
+        run = partial(forward_in_parts if self.model.heads.features else forward, self.model, params)
+        return (
+            self.splits[split],
+            self.features[split],
+            self.task.outputs_to_score(run, self._examples[split]),
+        )

@@ -102,6 +102,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def score(self, records: Records, features: Features, logits: Slots) -> Scores: ...
 
+    def outputs_to_score(self, run: Callable[[Examples], Slots], examples: Examples) -> Slots:
+        """What `score` and `calibrate` get: the logits, or as much of them as they need."""
+        return run(examples)
+
     def metric_names(self, records: Records) -> list[str]:
         """Those that `score` gives on these records, found by scoring made-up outputs."""
         features = self.encode(records)

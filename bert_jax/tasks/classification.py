@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +10,13 @@ import numpy as np
 from jax import Array
 
 from bert_jax import metrics
-from bert_jax.data.examples import assemble, fit_pair, special_count
+from bert_jax.data.examples import Examples, assemble, fit_pair, special_count
 from bert_jax.data.labelled import Columns, TextRecord, label_ids, read_texts
 from bert_jax.data.labelled.cells import is_number
 from bert_jax.data.labelled.labels import class_names, label_sets
 from bert_jax.data.packing import Batch
 from bert_jax.errors import UserError
-from bert_jax.metrics.classification import rare_class
+from bert_jax.metrics.classification import multilabel_metrics_in_parts, rare_class
 from bert_jax.models.model import Params, Slots, Transformer
 from bert_jax.tasks.base import (
     Features,
@@ -35,6 +36,7 @@ from bert_jax.tokenization import Tokenizer
 logger = logging.getLogger(__name__)
 
 MOST_CLASSES = 10_000
+_LOGITS_AT_ONCE = 1 << 24
 
 
 def encode_texts(tokenizer: Tokenizer, max_length: int, records: Records) -> Features:
@@ -96,10 +98,22 @@ class Classification(Task):
         return replace(features, examples=replace(features.examples, labels=labels))
 
     def predict(self, records: Records, features: Features, logits: Slots, top_k: int) -> list[Prediction]:
-        return [ranked(self.labels, scores, top_k) for scores in softmax(logits.examples)]
+        rows = (scores for part in _parts(logits.examples, self.num_outputs) for scores in softmax(part))
+        return [ranked(self.labels, scores, top_k) for scores in rows]
+
+    def outputs_to_score(self, run: Callable[[Examples], Slots], examples: Examples) -> Slots:
+        """Rows times classes can be larger than memory, and the built-in scores need only decisions."""
+        parts = _parts(np.arange(len(examples)), self.num_outputs)
+        if len(parts) == 1 or type(self) not in (Classification, MultiLabel):
+            return run(examples)
+        return Slots(np.concatenate([self._decide(run(examples.take(x)).examples) for x in parts]), None)
+
+    def _decide(self, logits: np.ndarray) -> np.ndarray:
+        """Class ids [n]. They pass through unchanged."""
+        return logits if logits.ndim == 1 else logits.argmax(-1)
 
     def score(self, records: Records, features: Features, logits: Slots) -> Scores:
-        given = self.gold(records), logits.examples.argmax(-1)
+        given = self.gold(records), self._decide(logits.examples)
         rare = rare_class(given[0]) if len(self.labels) == 2 and "glue" not in self.settings else None
         positive = 1 if rare is None else rare
         measure = functools.partial(metrics.classification_metrics, names=self.labels, positive=positive)
@@ -128,14 +142,27 @@ class MultiLabel(Classification):
 
     def predict(self, records: Records, features: Features, logits: Slots, top_k: int) -> list[Prediction]:
         predictions = []
-        for scores in sigmoid(logits.examples):
-            chosen = [index for index in np.argsort(-scores, kind="stable") if scores[index] > 0.5]
+        for scores in (row for part in _parts(logits.examples, self.num_outputs) for row in sigmoid(part)):
+            chosen = np.flatnonzero(scores > 0.5)
+            chosen = chosen[np.argsort(-scores[chosen], kind="stable")]
             found = {"label": [self.labels[index] for index in chosen], "score": scores[chosen].tolist()}
             predictions.append(ranked(self.labels, scores, top_k) | found)
         return predictions
 
+    def _decide(self, logits: np.ndarray) -> np.ndarray:
+        """uint8 [n, classes / 8]: a bit for each class."""
+        return logits if logits.dtype == np.uint8 else np.packbits(logits > 0, -1)
+
     def score(self, records: Records, features: Features, logits: Slots) -> Scores:
-        return item_scores(metrics.multilabel_metrics, self.gold(records), logits.examples > 0)
+        gold, bits = label_sets(records, self.labels), self._decide(logits.examples)
+
+        def measure(rows: np.ndarray) -> dict[str, float]:
+            return multilabel_metrics_in_parts(
+                (gold.flags(part), np.unpackbits(bits[part], -1, self.num_outputs).view(bool))
+                for part in _parts(rows, self.num_outputs)
+            )
+
+        return item_scores(measure, np.arange(len(records)))
 
 
 class Regression(Classification):
@@ -182,6 +209,10 @@ class Regression(Classification):
         return item_scores(
             metrics.regression_metrics, [record.label for record in records], logits.examples[:, 0]
         )
+
+
+def _parts(rows: np.ndarray, classes: int) -> list[np.ndarray]:
+    return np.array_split(rows, len(rows) * classes // _LOGITS_AT_ONCE + 1)
 
 
 def _names(record: TextRecord) -> tuple[Any, ...]:

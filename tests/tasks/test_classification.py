@@ -2,9 +2,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from sklearn.metrics import accuracy_score, f1_score
 
 from bert_jax.data.labelled import TextRecord
 from bert_jax.models.model import Slots
+from bert_jax.tasks import classification
 from bert_jax.tasks.catalogue import NamedTask
 from tests.tasks.planted import tokenizer
 
@@ -55,3 +57,24 @@ def test_memory_follows_the_labels_present():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4000 * 4000 / 2
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_scoring_in_parts_gives_scikit_learns_scores(monkeypatch, several):
+    rng = np.random.default_rng(0)
+    logits, gold = rng.normal(size=(50, 11)), rng.random((50, 11)) < 0.4 if several else np.arange(50) % 11
+    task, records = task_for(
+        "classify", [tuple(map(str, np.flatnonzero(x))) if several else str(x) for x in gold]
+    )
+    features, sizes = task.encode(records), []
+
+    def run(examples):
+        sizes.append(len(examples))
+        return Slots(logits[sum(sizes[:-1]) : sum(sizes)], None)
+
+    monkeypatch.setattr(classification, "_LOGITS_AT_ONCE", 110)
+    found = task.score(records, features, task.outputs_to_score(run, features.examples)).metrics
+    predicted = logits > 0 if several else logits.argmax(-1)
+    assert max(sizes) <= 10
+    assert found["macro_f1"] == pytest.approx(f1_score(gold, predicted, average="macro"))
+    assert found["accuracy"] == pytest.approx(accuracy_score(gold, predicted))
