@@ -17,6 +17,7 @@ def test_the_problem_is_learnt_and_scored_the_same_after_reloading(name):
     assert run.metrics[model.task.headline] > 0.9
     again = bert_jax.evaluate(run.task, model, run.test)
     assert again["examples"] == 40
+    assert again.pop("caveats", None) == run.metrics.get("caveats")
     assert again == pytest.approx({metric: run.metrics[metric] for metric in again}, rel=1e-3)
 
 
