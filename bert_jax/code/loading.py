@@ -8,6 +8,8 @@ import importlib.machinery
 import importlib.util
 import sys
 import types
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from bert_jax.code.modules import Module, Modules
@@ -24,16 +26,22 @@ class _Loader(importlib.machinery.SourceFileLoader):
 
 
 class _Finder:
-    """Knows the modules of the code that was loaded last, also for the imports inside its functions."""
+    """Serves the user's modules, also to the imports inside their functions."""
 
     def __init__(self) -> None:
         self.known: dict[str, Module] = {}
 
-    def switch_to(self, known: dict[str, Module]) -> None:
-        for name in self.known.keys() | known.keys():
+    def serves(self, modules: Iterable[Module]) -> bool:
+        return all(_content(self.known.get(each.name)) == _content(each) for each in modules)
+
+    def serve(self, modules: dict[str, Module], imported: Iterable[str]) -> None:
+        """Whatever it served under the `imported` names goes, since that may be another folder's."""
+        tops = {name.partition(".")[0] for name in imported}
+        for name in [*modules, *(name for name in self.known if name.partition(".")[0] in tops)]:
+            self.known.pop(name, None)
             sys.modules.pop(name, None)
-        self.known = known
-        if known and self not in sys.meta_path:
+        self.known |= modules
+        if modules and self not in sys.meta_path:
             sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> importlib.machinery.ModuleSpec | None:
@@ -47,28 +55,29 @@ class _Finder:
 
 
 _finder = _Finder()
-_last: dict[tuple[Any, ...], types.ModuleType] = {}
+_loaded: dict[tuple[Any, ...], types.ModuleType] = {}
 
 
 def run(modules: Modules, module: Module, afresh: bool = False) -> types.ModuleType:
-    """Unless `afresh`, what ran last does not run again while it is unchanged."""
-    if module.is_ours or modules.library(module.name):
-        return importlib.import_module(module.name)
-    known = own_imports(modules, module)
-    key = tuple((each.path, each.source) for each in (module, *known.values()))
-    if key in _last and not afresh:
-        return _last[key]
-    _last.clear()
-    _finder.switch_to(known)
-    loaded = importlib.import_module(module.name) if module.name else _run_script(module)
-    if not afresh:  # or else its caller may change it
-        _last[key] = loaded
+    """Unless `afresh`, code that has run does not run again while it is unchanged."""
+    own = own_imports(modules, module)
+    key = tuple(map(_content, (module, *own.values())))
+    if key in _loaded and _finder.serves(own.values()) and not afresh:
+        return _loaded[key]
+    _finder.serve(own, [module.name, *(name for each in (module, *own.values()) for name in _imported(each))])
+    _loaded[key] = loaded = importlib.import_module(module.name) if module.name else _run_script(module)
+    if afresh:  # its caller may change any of them
+        _loaded.clear()
     return loaded
+
+
+def _content(module: Module | None) -> tuple[Path | None, bytes] | None:
+    return module and (module.path, module.source)
 
 
 def own_imports(modules: Modules, start: Module) -> dict[str, Module]:
     """The user's modules that this one may import, at any remove and from inside any function."""
-    found, names = dict[str, Module](), [start.name, *_imported(start)]
+    found, names = dict[str, Module](), [start.name] if start.name else _imported(start)
     for name in names:
         for module, _ in () if modules.library(name) else modules.along(name):
             if not module.is_ours and module.name not in found:

@@ -93,11 +93,11 @@ class Modules:
             return None
         if (near := self._search(name, self._roots)) and near.path:
             return near
-        try:
-            spec = importlib.util.find_spec(name)
-        except ValueError:  # a module that was not made from a file
-            spec = None
-        if spec is None:
+        # Not those that loading.py has served, which lay beside another file.
+        finders = (each for each in sys.meta_path if not type(each).__module__.startswith("bert_jax."))
+        spec = next(filter(None, (each.find_spec(name, None) for each in finders)), None)
+        spec = spec or getattr(sys.modules.get(name), "__spec__", None)
+        if spec is None or type(spec.loader).__module__.startswith("bert_jax."):
             return near
         folders = tuple(map(Path, spec.submodule_search_locations or ()))
         path = Path(spec.origin) if spec.origin and spec.has_location else None

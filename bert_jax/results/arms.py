@@ -29,6 +29,11 @@ class Run(NamedTuple):
         return self.result["provenance"].get("code", "unrecorded")
 
     @property
+    def own_code(self) -> dict[str, str]:
+        """Hashes of the user's functions and classes, by reference."""
+        return self.result["provenance"].get("own_code", {})
+
+    @property
     def origin(self) -> tuple[str, str]:
         """Equal for copies of one finished run."""
         return self.result["identity"], self.code

@@ -79,7 +79,16 @@ def _mixed_code(arms: list[Arm]) -> Iterator[Caveat]:
             for stage, runs in arm.stages.items()
             if (stage == PRETRAINING) == is_pretraining and (found := _codes(runs))
         }
-        if len(set().union(*codes.values())) > 1:
+        runs = [
+            run
+            for arm in arms
+            for stage, runs in arm.stages.items()
+            for run in runs
+            if (stage == PRETRAINING) == is_pretraining and run.result
+        ]
+        # Arms may well name different functions of the user's, but one name should mean one code.
+        own = {pair for run in runs for pair in run.own_code.items()}
+        if len({run.code for run in runs}) > 1 or len(own) > len(dict(own)):
             for (arm, stage), found in codes.items():
                 pooled = ", and these scores pool them" * (len(found) > 1)
                 text = (
@@ -89,4 +98,4 @@ def _mixed_code(arms: list[Arm]) -> Iterator[Caveat]:
 
 
 def _codes(runs: list[Run]) -> set[str]:
-    return {run.code for run in runs if run.result}
+    return {"+".join([run.code, *run.own_code.values()]) for run in runs if run.result}

@@ -5,6 +5,7 @@ import errno
 import logging
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -129,11 +130,8 @@ class OwnedFolder(RunFolder):
         """Stamps the result with its code."""
         if hosts.writes():
             code = self.code()
-            # Apart, since a study's arms may well differ in the user's own code.
-            codes = {
-                "code": digest([code.package, code.begun_by]),
-                "own_code": digest(sorted(code.own.values())),
-            }
+            own = {Path(each.reference).name: digest(each.code) for each in self.plan.references.values()}
+            codes = {"code": digest([code.package, code.begun_by]), "own_code": own}
             stamps = {"identity": code.stamp(self.plan.identity), "provenance": result["provenance"] | codes}
             if code.begun_by:
                 stamps["caveats"] = [*result.get("caveats", ()), _RESUMED]

@@ -5,6 +5,7 @@ import pytest
 from bert_jax.errors import UserError
 from bert_jax.runs.estimates import step_flops
 from bert_jax.studies.definition import Downstream
+from bert_jax.studies.launcher import Launcher
 from bert_jax.studies.loading import load_study
 from bert_jax.studies.manifest import read_manifest, write_manifest
 from bert_jax.studies.planning import Planner, refuse_varied, select
@@ -147,3 +148,11 @@ def test_the_control_does_not_depend_on_the_chosen_arms(tmp_path):
     whole = load_study("model-size", "demo")
     found = configs(select(whole, list(whole.arms)[-1:], None), tmp_path, whole)
     assert [config.model.num_layers for config in found.values()] == [9, 2]
+
+
+def test_a_dry_run_gives_no_time_for_a_model_that_it_has_not_seen(tmp_path):
+    task = Downstream("classify", str(write_animals(tmp_path / "a.csv")))
+    arms = {"large": {"checkpoint": "nobody/large"}}
+    study = replace(load_study("roberta-glue", "small"), arms=arms, tasks={"animal": task})
+    printed = Launcher(Planner(study, study, tmp_path / "out", absent=("nobody/large",))).dry_run()
+    assert printed.splitlines()[1].endswith("unknown") and "time is unknown" in printed
