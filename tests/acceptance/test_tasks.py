@@ -1,5 +1,6 @@
 """The commands of docs/tasks.md: each task, trained on real data, against its trivial baseline."""
 
+import gzip
 import json
 import shlex
 from collections import Counter, defaultdict
@@ -8,12 +9,13 @@ import numpy as np
 import pytest
 
 from bert_jax import metrics
-from bert_jax.data.labelled import Columns, read_questions, read_tagged, split_records
+from bert_jax.data.labelled import Columns, read_questions, read_tagged
 from tests.commands import launch_json
 
 pytestmark = pytest.mark.acceptance
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
+READER = "distilbert/distilbert-base-cased-distilled-squad"
 CONLL = (
     "--train $DATA/conll2003/eng.train.gz --dev $DATA/conll2003/eng.testa --test $DATA/conll2003/eng.testb"
 )
@@ -116,13 +118,9 @@ def test_several_labels(finetune, shared_data, runs):
     assert found["f1"] > always_all + 0.25
 
 
-@pytest.fixture(scope="module")
-def squad(finetune):
+def test_questions(finetune, shared_data):
     files = "--train $DATA/squad/train-v1.1-subset.json.gz --test $DATA/xquad/xquad.en.json"
-    return finetune("squad", f"qa {files} {QUESTIONS} --set data.heldout_fraction=0")
-
-
-def test_questions(squad, shared_data):
+    squad = finetune("squad", f"qa {files} {QUESTIONS} --set data.heldout_fraction=0")
     records = read_questions(str(shared_data / "xquad/xquad.en.json"), Columns())
     gold = [[text for text, _ in record.answers] for record in records]
     opening = metrics.squad_metrics(gold, [" ".join(record.context.split()[:3]) for record in records])
@@ -131,16 +129,31 @@ def test_questions(squad, shared_data):
     assert squad["f1"] > 2 * max(opening["f1"], whole["f1"])
 
 
-def test_questions_that_may_have_no_answer(squad, finetune, runs, shared_data):
-    file = "squad/dev-v2.0-subset.json.gz"
-    found = finetune("squad2", f"qa --train $DATA/{file} {QUESTIONS}", model=runs / "squad")
-    _, heldout = split_records(read_questions(str(shared_data / file), Columns()), 0.1)
-    never_answering = np.mean([not record.answers for record in heldout])
+def test_questions_that_may_have_no_answer(finetune, runs, shared_data):
+    """To answer pays only if the answer is mostly right, so this needs a better reader than the tiny one."""
+    articles = json.loads(gzip.decompress((shared_data / "squad/dev-v2.0-subset.json.gz").read_bytes()))[
+        "data"
+    ]
+    parts = {
+        "train": (articles[::4], 8),
+        "dev": (articles[1::4], 6),
+        "test": (articles[2::4] + articles[3::4], 6),
+    }
+    for split, (chosen, step) in parts.items():
+        rows = [
+            {"question": asked["question"], "context": paragraph["context"], "answers": asked["answers"]}
+            for article in chosen
+            for paragraph in article["paragraphs"]
+            for asked in paragraph["qas"]
+        ][::step]
+        (runs / f"v2-{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    never_answering = np.mean([not row["answers"] for row in rows])
     print("never answering", never_answering)
-    assert found["examples"] == len(heldout)
-    # So small a model learns little more than when to abstain.
-    assert found["f1"] > never_answering - 0.02
-    assert found["has_answer_f1"] > 0
+    files = " ".join(f"--{split} {runs}/v2-{split}.jsonl" for split in parts)
+    found = finetune("squad2", f"qa {files} --set train.epochs=1 --set train.batch_size=8", model=READER)
+    assert found["examples"] == len(rows) and "caveats" not in found
+    # The second is the most that a model which always answers could score.
+    assert found["f1"] > max(never_answering, 1 - never_answering) + 0.02
 
 
 def test_multiple_choice(finetune):

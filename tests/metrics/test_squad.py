@@ -43,3 +43,17 @@ def test_no_threshold_beats_the_best(seed):
         return squad_metrics(gold, answers)["f1"]
 
     assert f1(best_no_answer_threshold(gold, spans, differences)) == pytest.approx(max(map(f1, range(-1, 4))))
+
+
+@pytest.mark.parametrize(
+    ("answer", "prediction", "context", "f1"),
+    [
+        ("南方的小城", "小城。", "他住在南方的小城。", 4 / 7),
+        ("1946年", "1946", "她生于1946年。", 2 / 3),  # a number stays whole
+        ("维生素A", "维生素", "胡萝卜含有维生素A。", 6 / 7),  # and "a" is no article
+        ("ลำปาง", "ปาง", "ฉันอยู่ลำปาง", 6 / 8),
+        ("大都", "大", "The capital of the dynasty was called Dadu (大都).", 0),  # English is scored by word
+    ],
+)
+def test_scripts_without_spaces_are_compared_by_character(answer, prediction, context, f1):
+    assert squad_metrics([[answer]], [prediction], [context]) == pytest.approx({"exact_match": 0, "f1": f1})

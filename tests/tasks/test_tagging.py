@@ -1,16 +1,27 @@
+import functools
+import json
+import random
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from tokenizers import Tokenizer as Backend
+from tokenizers import models, pre_tokenizers, processors
 
 import bert_jax
 from bert_jax.data.examples import NO_TARGET
-from bert_jax.data.labelled import TextRecord
+from bert_jax.data.labelled import Columns, TextRecord, read_inputs, read_tagged
 from bert_jax.data.labelled.conll import words_record
 from bert_jax.errors import UserError
+from bert_jax.models.bundle import save_bundle
 from bert_jax.models.model import Slots
 from bert_jax.tasks.tagging import Tagging
+from bert_jax.tokenization import Tokenizer, train_tokenizer
 from tests.tasks.planted import loaded, tokenizer, write
 
 BIO = ("O", "B-LOC", "B-PER", "I-LOC", "I-PER")
+SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+THAI = "ฉันจะไปลำปางพรุ่งนี้"
 
 
 def tagger(labels=BIO, kind="wordpiece", max_length=64):
@@ -117,3 +128,90 @@ def test_too_many_tags_are_refused():
     records = [sentence("the", f"t{number}") for number in range(5001)]
     with pytest.raises(UserError, match="up to 5,000 different tags, not 5,001"):
         Tagging.for_training(records, tokenizer("wordpiece"), {})
+
+
+@functools.cache
+def unspaced_tokenizer(kind):
+    pieces = ["ฉันจะไป", "ลำปาง", "พรุ่งนี้", "京都", "へ", "行く", "。", "부산", "에서", "ann", ","]
+    rng = random.Random(0)
+    return train_tokenizer(
+        ["".join(rng.choices(pieces, k=4)) for _ in range(300)], kind, 340, lowercase=False
+    )
+
+
+def spans_file(path, *parts):
+    """Of one text, whose second part is a place."""
+    entity = [len(parts[0]), len(parts[0] + parts[1]), "LOC"]
+    return read_tagged(str(write(path, [{"text": "".join(parts), "entities": [entity]}])), Columns())
+
+
+@pytest.mark.parametrize("kind", ["wordpiece", "bpe", "sentencepiece"])
+@pytest.mark.parametrize(
+    "parts", [("ไป", "ลำปาง", "นี้"), ("へ", "京都", "へ。"), ("", "부산", "에서"), ("a,\n", "ann", ",")]
+)
+def test_raw_text_reaches_the_tokenizer_as_it_is_whatever_its_labels(kind, parts, tmp_path):
+    records, own = spans_file(tmp_path / "a.jsonl", *parts), unspaced_tokenizer(kind)
+    published = Tagging(own, BIO, {"max_length": 64})
+    for task in (published, Tagging.for_training(records, own, {"max_length": 64})):
+        labelled, plain = task.encode(records).examples, task.encode([TextRecord("".join(parts))]).examples
+        assert labelled.tokens.tolist() == plain.tokens.tolist() == own.backend.encode("".join(parts)).ids
+        assert labelled.targets.tolist() == plain.targets.tolist()
+
+
+def as_taught(task, records, inputs):
+    """What a model that has learnt the records' targets predicts for the inputs, which have their tokens."""
+    taught, features = task.encode(records, training=True).examples, task.encode(inputs)
+    assert taught.tokens.tolist() == features.examples.tokens.tolist()
+    tags = taught.targets[features.examples.targets != NO_TARGET]
+    [found] = task.predict(inputs, features, Slots(None, np.eye(len(task.labels))[tags]), 1)
+    return [entity["text"] for entity in found["entities"]]
+
+
+@pytest.mark.parametrize("kind", ["wordpiece", "sentencepiece"])
+@pytest.mark.parametrize("parts", [("ฉันจะไป", "ลำปาง", "พรุ่งนี้"), ("へ", "京都", "へ行く。")])
+@pytest.mark.parametrize("layout", ["spans", "words"])
+def test_what_is_learnt_in_a_script_without_spaces_is_found_in_raw_text(layout, parts, kind, tmp_path):
+    words = [sentence(" ".join(parts).replace("。", " 。"), "O B-LOC O" + " O" * ("。" in parts[2]))]
+    records = words if layout == "words" else spans_file(tmp_path / "a.jsonl", *parts)
+    task = Tagging.for_training(records, one_character_pieces(kind), {"max_length": 64})
+    assert as_taught(task, records, [TextRecord("".join(parts))]) == [parts[1]]
+
+
+def one_character_pieces(kind):
+    letters = sorted(set(THAI + "京都へ行く。부산에서"))
+    return train_tokenizer(
+        [" ".join(letters), " ".join(x + x for x in letters)], kind, 5 + 2 * len(letters), False
+    )
+
+
+def test_an_entity_may_end_inside_a_word_if_the_training_data_has_such(tmp_path):
+    records = spans_file(tmp_path / "a.jsonl", "", "부산", "에서")
+    task = Tagging.for_training(records, one_character_pieces("wordpiece"), {"max_length": 64})
+    assert as_taught(task, records, [TextRecord("부산에서")]) == ["부산"]
+    # A model that tags whole words can't find it, and is not scored as if it could.
+    whole = Tagging(task.tokenizer, BIO, task.settings | {"reading": "text"})
+    assert whole.score(records, whole.encode(records), saying(whole, "B-LOC")).metrics["f1"] == 0
+
+
+def test_characters_that_share_a_token_share_its_tag():
+    backend = Backend(models.Unigram([(x, -1.0) for x in [*SPECIALS, "▁", "京都", "へ"]], 1))
+    backend.pre_tokenizer = pre_tokenizers.Metaspace()
+    backend.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    task, raw = Tagging(Tokenizer(backend), BIO, {"max_length": 64}), [TextRecord("へ京都へ")]
+    [found] = task.predict(raw, task.encode(raw), saying(task, "O B-LOC O"), 1)
+    assert [entity["text"] for entity in found["entities"]] == ["京都"]
+
+
+def test_a_tagger_in_the_first_format_still_gets_a_space_before_each_word(tmp_path):
+    own = unspaced_tokenizer("sentencepiece")
+    save_bundle(replace(loaded("tag").bundle, tokenizer=own, settings={"max_length": 64}), tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"format_version": 1}))
+    examples = bert_jax.load(tmp_path).task.encode([TextRecord(f"京都へ{THAI},ann")]).examples
+    assert examples.tokens.tolist() == own.backend.encode(f" 京 都 へ {THAI} , ann").ids
+
+
+def test_predict_reads_the_words_of_a_table(tmp_path):
+    file = write(tmp_path / "a.jsonl", [{"tokens": ["in", "U.S."], "tags": ["O", "B-LOC"]}])
+    [(_, record)] = read_inputs(str(file), Columns(), Tagging.input_shape)
+    assert (record.text, record.spans, record.tags) == ("in U.S.", ((0, 2), (3, 7)), ())
