@@ -11,7 +11,7 @@ from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.errors import UserError, naming_a_full_disk
 from bert_jax.hub import names
 from bert_jax.hub.families import FAMILIES, ROBERTAS, Config, read_spec, write_config
-from bert_jax.hub.folder import CONFIG, INDEX, WEIGHTS, sentence_files
+from bert_jax.hub.folder import CONFIG, INDEX, OWN_SETTINGS, WEIGHTS, sentence_files
 from bert_jax.hub.sentence_export import SENTENCE_SETTINGS, activation_field, write_sentence_files
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.encoder import sinusoids
@@ -53,9 +53,8 @@ def export(bundle: Bundle, folder: str | Path, overwrite: bool = False) -> None:
     config |= _token_ids(bundle) | _label_fields(bundle, task)
     if bundle.task == "rerank":
         config["sentence_transformers"] = activation_field(bundle)
-    if "columns" in bundle.settings:
-        config["bert_jax_columns"] = bundle.settings["columns"]
-    if lost := sorted(bundle.settings.keys() - {"max_length", "pairs", "columns", *SENTENCE_SETTINGS}):
+    config |= {f"bert_jax_{name}": bundle.settings[name] for name in OWN_SETTINGS if name in bundle.settings}
+    if lost := sorted(bundle.settings.keys() - {"max_length", "pairs", *OWN_SETTINGS, *SENTENCE_SETTINGS}):
         logger.warning("transformers has no place for these settings: %s", ", ".join(lost))
 
     with naming_a_full_disk(folder), storage.drafting(folder) as draft:

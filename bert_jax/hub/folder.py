@@ -11,6 +11,7 @@ from bert_jax.hub.families import Config, read_spec
 from bert_jax.tokenization import TOKENIZER_FILES
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+OWN_SETTINGS = ("columns", "reading")  # an export keeps them in its config, each as bert_jax_<name>
 VOCABULARIES = (["tokenizer.json"], ["vocab.txt"], ["vocab.json", "merges.txt"], ["sentencepiece.bpe.model"])
 SIDE_FILES = [name for name in TOKENIZER_FILES if not any(name in names for names in VOCABULARIES)]
 # Those of sentence-transformers.

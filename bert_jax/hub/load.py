@@ -13,7 +13,7 @@ from bert_jax.errors import UserError
 from bert_jax.hub import names
 from bert_jax.hub.checkpoint import Checkpoint
 from bert_jax.hub.families import Config, family_of, head_activation, read_spec
-from bert_jax.hub.folder import CONFIG, blaming, is_ours, read_config
+from bert_jax.hub.folder import CONFIG, OWN_SETTINGS, blaming, is_ours, read_config
 from bert_jax.hub.locate import locate
 from bert_jax.hub.sentence import SentenceFiles
 from bert_jax.models.bundle import Bundle, load_bundle
@@ -82,8 +82,7 @@ def _load_published(name: str, folder: Path, config: Config) -> Bundle:
         labels = _read_labels(config, heads.num_outputs) if named else ()
         bundle = Bundle(spec, heads, params, tokenizer, task, labels, _read_settings(folder, spec))
         bundle = sentence.complete(bundle, config)
-        if "bert_jax_columns" in config:
-            bundle.settings["columns"] = dict(config["bert_jax_columns"])
+        bundle.settings.update({x: config[key] for x in OWN_SETTINGS if (key := f"bert_jax_{x}") in config})
     if checkpoint.unused:
         unused = sorted(checkpoint.unused)
         listing = ", ".join(unused[:8]) + (f" and {len(unused) - 8} more" if len(unused) > 8 else "")

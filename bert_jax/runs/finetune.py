@@ -22,7 +22,13 @@ from bert_jax.retrieval import Embedder
 from bert_jax.runs.common import provenance, save_model
 from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.finetune_setup import does_already, filled_recipe, starting_point, task_settings
-from bert_jax.runs.finetune_splits import data_caveats, seen_after, separate
+from bert_jax.runs.finetune_splits import (
+    data_caveats,
+    heldout_digest,
+    require_same_heldout,
+    seen_after,
+    separate,
+)
 from bert_jax.runs.folder import Result
 from bert_jax.runs.grouping import likeness
 from bert_jax.runs.ownership import OwnedFolder
@@ -156,6 +162,9 @@ def begin(
     items = _items(features["train"], task, model)
     recipe, steps = filled_recipe(config, model, len(items) - 1, gently=does_already(start, task))
     resolved = described(replace(config, train=replace(recipe, steps=steps)))
+    if plan.sources.keys() == {"train"}:
+        resolved["heldout_digest"] = heldout_digest(splits)
+        require_same_heldout(folder, resolved["heldout_digest"])
     held.enter_context(folder.claim(resolved))
     if folder.result():
         return None

@@ -4,7 +4,10 @@ from bert_jax.data.labelled import audit, split_records
 from bert_jax.data.labelled.splits import apart_from, content_hashes, refuse_shared_file, seen_before
 from bert_jax.data.seen import Seen
 from bert_jax.errors import UserError
+from bert_jax.runs.folder import RunFolder
+from bert_jax.storage import digest
 from bert_jax.tasks.base import Records
+from bert_jax.training import hosts
 
 Splits = dict[str, Records]
 
@@ -45,6 +48,25 @@ def data_caveats(splits: Splits, seen: Seen, heldout: bool) -> list[str]:
             "the pretrained model."
         )
     return caveats
+
+
+def heldout_digest(splits: Splits) -> str:
+    return digest(content_hashes(splits["dev"]).tolist())
+
+
+def require_same_heldout(folder: RunFolder, heldout: str) -> None:
+    """Other code may have held out other examples, and trained the run's checkpoints on these."""
+    checkpoints = folder.path / "checkpoints"
+
+    def differs() -> bool:
+        resumes = any(checkpoints.glob("*")) and not (folder.path / "result.json").exists()
+        return resumes and (folder.config() or {}).get("heldout_digest") != heldout
+
+    if hosts.ask_writer(differs):
+        raise UserError(
+            f"The run in {folder.path} began with other held-out examples, so it may have been trained on "
+            f"these. Delete {checkpoints} to start it again, or choose another --out."
+        )
 
 
 def seen_after(splits: Splits, seen: Seen) -> Seen:

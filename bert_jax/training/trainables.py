@@ -69,7 +69,7 @@ def frozen_examples(model: Transformer, params: Params, examples: Examples, scra
     """The examples with their features, which lie on disk: they can be larger than memory."""
     if model.heads.classifier == "example" and not model.heads.lstm_size:
         # The mean commutes with a linear head, so each example shrinks to a single position.
-        means = forward(model, params, examples, _example_features).examples
+        means = forward(model, params, replace(examples, labels=None), _example_features).examples
         nothing = np.zeros(len(examples), np.int32)
         return Examples(
             nothing, nothing, np.arange(len(examples) + 1), labels=examples.labels, features=means

@@ -9,6 +9,7 @@ import pytest
 import bert_jax
 from bert_jax.cli import app
 from bert_jax.errors import UserError
+from bert_jax.runs.selection import Judge
 from tests.commands import launch
 from tests.released.make import FILES
 from tests.tasks.planted import FILLER, SETTINGS, encoder, rows, trained, write
@@ -53,9 +54,27 @@ def test_data_that_an_earlier_run_trained_or_chose_on_is_pointed_out(tmp_path):
 def test_a_model_without_a_record_of_its_data_says_so_and_passes_that_on(tmp_path):
     start = FILES / "tuned"
     for name in ("child", "grandchild"):
-        [caveat] = tune(FILES / "train.csv", tmp_path / name, start)["caveats"]
-        assert "no record" in caveat
+        caveats = tune(FILES / "train.csv", tmp_path / name, start)["caveats"]
+        assert "no record" in caveats[0]
         start = tmp_path / name
+
+
+def test_a_run_resumes_only_with_the_same_held_out_examples(tmp_path, monkeypatch):
+    data, out = write(tmp_path / "a.jsonl", coin_flips(200)), tmp_path / "run"
+
+    def run(**changes):
+        with monkeypatch.context() as patch:
+            patch.setattr(Judge, "conclude", changes.get("conclude", Judge.conclude))
+            patch.setattr("bert_jax.runs.finetune_splits._MOST_HELD_OUT", changes.get("most", 100))
+            return tune(data, out, settings=QUICK | {"train.checkpoint_every": 4})
+
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            run(conclude=lambda *_: 1 / 0, most=5)
+    with pytest.raises(UserError, match="began with other held-out examples"):
+        run()
+    shutil.rmtree(out / "checkpoints")
+    assert run()["examples"] > 5
 
 
 @pytest.mark.parametrize("way", ["name", "copy", "glue"])

@@ -15,7 +15,13 @@ import bert_jax
 from tests.tasks.planted import COLOURS, FILLER, NAMES, SETTINGS, encoder, loaded, rows, trained, write
 
 SHORT = SETTINGS | {"data.max_length": 16, "data.heldout_fraction": 0}
-STEPS = {"choice": 2, "retrieve": 2, "multilabel": 150, "words": 100}  # to be neither blank nor perfect
+STEPS = {
+    "choice": 2,
+    "retrieve": 2,
+    "multilabel": 150,
+    "words": 100,
+    "spans": 100,
+}  # to be neither blank nor perfect
 STRANGE = ["é", "U.S.", "(it)", "[SEP]", "東京", "เชียง", "a-a"]
 LABELS = {"label", "labels", "score", "tags", "entities", "answer"}
 
@@ -168,7 +174,7 @@ def test_a_reported_score_is_what_the_model_earns(name, freeze, tmp_path):
     rng = random.Random(name)
     train, test, other = ([make(rng) for _ in range(count)] for count in (160, 40, 40))
     files = [write(tmp_path / f"{index}.jsonl", data) for index, data in enumerate((train, test, other))]
-    steps = {"train.steps": STEPS.get(name, 30)}
+    steps = {"train.steps": STEPS.get(name, 30), "train.learning_rate": 0.1 if freeze else 0.01}
     reported = bert_jax.finetune(
         task, encoder(), files[0], tmp_path / "run", test=files[1], freeze=freeze, settings=SHORT | steps
     )

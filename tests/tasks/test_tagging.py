@@ -211,6 +211,13 @@ def test_a_tagger_in_the_first_format_still_gets_a_space_before_each_word(tmp_pa
     assert examples.tokens.tolist() == own.backend.encode(f" 京 都 へ {THAI} , ann").ids
 
 
+def test_an_export_reads_text_as_the_model_does(tmp_path):
+    loaded("tag").export(tmp_path)
+    assert (
+        bert_jax.load(tmp_path).task.settings["reading"] == loaded("tag").task.settings["reading"] == "words"
+    )
+
+
 def test_predict_reads_the_words_of_a_table(tmp_path):
     file = write(tmp_path / "a.jsonl", [{"tokens": ["in", "U.S."], "tags": ["O", "B-LOC"]}])
     [(_, record)] = read_inputs(str(file), Columns(), Tagging.input_shape)

@@ -2,8 +2,10 @@
 
 import itertools
 import logging
+import operator
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from bert_jax.data.limits import bounded_lines
 from bert_jax.data.sources import open_text
 from bert_jax.errors import UserError
 from bert_jax.metrics.tagging import standard_tag
+from bert_jax.storage import digest
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +61,15 @@ def conll_records(path: Path, columns: Columns) -> Iterator[TaggedRecord]:
     """Tags are as the file spells them. `--group document` groups the sentences of each document."""
     if columns.group not in (None, "document"):
         raise UserError(f"{path} has a word per line, so its only grouping is --group document.")
+    for _, part in itertools.groupby(_records(path, columns), operator.itemgetter(0)):
+        records = [record for _, record in part]
+        # Named by its words, so that it keeps its side of a split in another file.
+        group = f"document {digest([record.text for record in records])}" if columns.group else None
+        yield from (replace(record, group=group) if group else record for record in records)
+
+
+def _records(path: Path, columns: Columns) -> Iterator[tuple[int, TaggedRecord]]:
+    """Each with its document's number."""
     sentences = _sentences(path, columns.encoding)
     head = list(itertools.islice(sentences, _SAMPLE_SENTENCES))
     sample = [line for _, sentence in head for line in sentence]
@@ -77,8 +89,7 @@ def conll_records(path: Path, columns: Columns) -> Iterator[TaggedRecord]:
             sentence = [(number, cells) for number, cells in sentence if cells[0].isdecimal()]
         if sentence:
             words, tags = ([cells[place] for _, cells in sentence] for place in (layout.word, layout.tag))
-            group = f"{path} document {document}" if columns.group else None
-            yield words_record(words, tags, group, f"{path}:{sentence[0][0]}", layout.used)
+            yield document, words_record(words, tags, None, f"{path}:{sentence[0][0]}", layout.used)
 
 
 def _sentences(path: Path, encoding: str) -> Iterator[tuple[int, Sentence]]:

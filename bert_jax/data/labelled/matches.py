@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -124,12 +124,7 @@ def _scores(rows: Sequence[Row], column: str) -> list[float]:
 
 def _grouped(records: list[TextRecord]) -> list[TextRecord]:
     """A query's passages stay on one side of a split."""
-    keys = [loosely(record.text) for record in records]
-    counts, spellings = Counter(keys), {key: record.text for key, record in zip(keys, records, strict=True)}
-    return [
-        replace(record, group=spellings[key]) if record.group is None and counts[key] > 1 else record
-        for key, record in zip(keys, records, strict=True)
-    ]
+    return [replace(x, group=loosely(x.text)) if x.group is None else x for x in records]
 
 
 def _with_mirrors_grouped(queries: list[Query]) -> list[Query]:

@@ -51,6 +51,8 @@ def test_columns_and_documents(save):
     assert read(path, label="chunk")[0] == (["a"], ["B-NP"])
     first, second, third = (record.group for record in read_tagged(path, Columns(group="document")))
     assert first != second == third
+    moved = save("b.txt", "b NN I-NP O\n\nc VB I-VP O\n")
+    assert read_tagged(moved, Columns(group="document"))[0].group == second
 
 
 def test_conll_u_skips_ranges_and_empty_nodes(save):
