@@ -48,7 +48,7 @@ def is_table(lines: list[str], columns: Columns) -> bool:
     for separator in _SEPARATORS:
         names, share = _fit(sample, separator, header_names(columns))
         even = share > 0.5 if names else share == 1 and separator == "\t"
-        if even and separator in sample[-1].strip():
+        if even and 2 * sum(separator in line.strip() for line in sample) > len(sample):
             return True
     return False
 

@@ -39,7 +39,8 @@ def read_texts(source: str, columns: Columns, kind: Kind) -> list[TextRecord]:
 def _refuse_furniture(records: Sequence[TextRecord], last: Row) -> None:
     """A row of units under the header, or of totals at the end, would pass for an example."""
     labels = [record.label for record in records]
-    if len(labels) > 2 and not records[0].text.strip() and labels[0] not in labels[1:]:
+    lone_class = isinstance(labels[0], str) and len(labels) > 2 and labels[0] not in labels[1:]
+    if lone_class and not records[0].text.strip():
         raise UserError(f"{records[0].where} has no text, and a label that no other row has. Remove the row.")
     says_total = any(name_key(str(cell)) in ("total", "grandtotal", "sum") for cell in last.cells.values())
     if says_total and all(map(is_number, labels)):

@@ -119,7 +119,14 @@ def test_a_table_saved_as_txt_is_a_table(save, content):
 
 
 @pytest.mark.parametrize(
-    "lines", [["yes, please", "no, thanks"], ["\tindented", "\ttoo"], ["a\ttab", "none"], ["nice, comment"]]
+    "lines",
+    [
+        ["yes, please", "no, thanks"],
+        ["\tindented", "\ttoo"],
+        ["a\ttab", "none"],
+        ["nice, comment"],
+        ["review", "it", "or, not"],
+    ],
 )
 def test_prose_with_separators_stays_a_text_per_line(save, lines):
     assert texts(save("a.txt", "\n".join(lines))) == lines
