@@ -179,18 +179,16 @@ class Model:
                 "This model has no masked-language-model head. Choose a pretrained model that has."
             )
         _check_top_k(top_k)
-        mask = self.tokenizer.token(self.tokenizer.mask_id)
+        mask, limit = self.tokenizer.token(self.tokenizer.mask_id), self.bundle.spec.max_positions
         encoded = self.tokenizer.encode(
-            [text.replace("[MASK]", mask).replace("<mask>", mask)], parse_special=True
+            [text.replace("[MASK]", mask).replace("<mask>", mask)], parse_special=True, needed=limit
         )
         examples = assemble(self.tokenizer.template, slices(encoded))
+        if len(examples.tokens) > limit:
+            raise UserError(f"The text has too many tokens: this model takes {limit}. Shorten it.")
         is_mask = examples.tokens == self.tokenizer.mask_id
         if not is_mask.any():
             raise UserError(f"The text has no {mask} to fill. Put one in place of a word.")
-        if len(examples.tokens) > (limit := self.bundle.spec.max_positions):
-            raise UserError(
-                f"The text has {len(examples.tokens)} tokens, and this model takes {limit}. Shorten it."
-            )
         logits = self._runner.start(replace(examples, targets=np.where(is_mask, 0, NO_TARGET)))().targets
         return [
             {"token": self.tokenizer.decode([index]).strip(), "score": float(scores[index])}

@@ -13,23 +13,24 @@ logger = logging.getLogger(__name__)
 MOST_BYTES = 10_000_000  # about two million tokens of English
 _CANDIDATES = 200_000
 _FEWEST_SEEDS = 1000
-_MOST_ENDINGS = 16
+_MOST_ENDINGS, _MOST_COPIES = 16, 1000  # unrelated documents, and all that are near them
 
 
 def split_corpus(spool: Spool, fraction: float) -> tuple[list[Range], list[Range]]:
     """The training and the held-out ranges. A document's copies and near-copies go with it."""
     candidates, total = _candidates(spool)
-    hashes, sizes = candidates["hash"], candidates["size"]
+    sizes = candidates["size"]
     target = min(fraction * total, MOST_BYTES)
     largest = min(max(target, total / 20), MOST_BYTES / 2)
     # Three times as many as would do, since some may have too many near-copies to be spared.
     seeds = max(int(np.searchsorted(np.cumsum(sizes * (sizes <= largest)), 3 * target)), _FEWEST_SEEDS)
     members, family_sizes = families(spool, candidates[:seeds])
     if chosen := _whole_documents(family_sizes, target, largest):
-        heldout = _find(spool, np.array([key for family in chosen for key in members[family]], np.uint64))
+        heldout = _find(spool, [key for family in chosen for key in members[family]])
     else:
-        share = min(target / sizes[:_MOST_ENDINGS].sum(), 0.5)
-        endings = (_ending(spool, document, share) for document in _find(spool, hashes[:_MOST_ENDINGS]))
+        keys = [key for family in members[:_MOST_ENDINGS] for key in family][:_MOST_COPIES]
+        share = min(target / family_sizes[:_MOST_ENDINGS].sum(), 0.5)
+        endings = (_ending(spool, document, share) for document in _find(spool, keys))
         heldout = [(start, end) for start, end in endings if start < end]
         if heldout:
             logger.warning(
@@ -37,8 +38,9 @@ def split_corpus(spool: Spool, fraction: float) -> tuple[list[Range], list[Range
                 "are held out instead. Each such ending counts as a document of its own.",
                 len(heldout),
             )
-        elif len(hashes) > 1:  # each is a single sentence
-            heldout = _find(spool, hashes[[sizes.argmin()]])
+        elif len(candidates) > 1:  # each is a single sentence
+            smallest = members[family_sizes.argmin()]
+            heldout = _find(spool, smallest if members[1:] else smallest[:1])
         else:
             raise UserError("The corpus is a single sentence, which leaves nothing to hold out. Add text.")
     edges = [0, *(edge for span in heldout for edge in span), spool.size]
@@ -77,8 +79,9 @@ def _whole_documents(sizes: np.ndarray, target: float, largest: float) -> list[i
     return eligible[: min(max(enough, 2), len(sizes) - 2)].tolist() if len(eligible) >= 2 else []
 
 
-def _find(spool: Spool, hashes: np.ndarray) -> list[Range]:
-    found = (block[np.isin(block["hash"], hashes)] for block in spool.documents())
+def _find(spool: Spool, hashes: list[int]) -> list[Range]:
+    wanted = np.array(hashes, np.uint64)
+    found = (block[np.isin(block["hash"], wanted)] for block in spool.documents())
     return [(start, end) for block in found for start, end in block[["start", "end"]].tolist()]
 
 

@@ -59,7 +59,7 @@ class QuestionAnswering(Task):
         context_of = np.array([numbers.setdefault(record.context, len(numbers)) for record in records])
         contexts = self.tokenizer.encode(list(numbers), spans=True)
         assert contexts.spans is not None
-        questions = self.tokenizer.encode([record.question.strip() for record in records])
+        questions = self.tokenizer.encode([x.question.strip() for x in records], needed=self.max_length)
         budget = self.max_length - special_count(template, True)
         asked = np.minimum(np.diff(questions.bounds), budget // 2)
 

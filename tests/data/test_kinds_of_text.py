@@ -172,3 +172,12 @@ def test_unrelated_documents_are_not_grouped(tmp_path):
     text = spool.Spool(path, np.array([path.stat().st_size]))
     members, sizes = near_copies.families(text, np.concatenate(list(text.documents())))
     assert len(members) == 203 and sizes.sum() == text.size
+
+
+def test_with_few_families_every_copy_gives_up_its_ending(tmp_path):
+    rng = random.Random(0)
+    stories = [[f"Then {prose(rng, 9)}." for _ in range(9)] for _ in range(3)]
+    texts = [f"Page {page}. {' '.join(story)}" for story in stories for page in range(10)]
+    corpus = prepare_corpus(records(tmp_path / "a.jsonl", texts))
+    trained_on, held = " ".join(documents(corpus, corpus.train)), documents(corpus, corpus.heldout)
+    assert len(held) == 30 and not any(ending in trained_on for ending in held)
