@@ -18,6 +18,7 @@ from bert_jax.errors import UserError, unknown
 logger = logging.getLogger(__name__)
 
 _SEPARATORS = ",;|"
+_MISSING = re.compile(r"nan|-?inf|n/?a|null|#.+", re.IGNORECASE)
 _WHOLE = re.compile(r"[+-]?(0|[1-9]\d{0,17})(\.\d{0,18})?([eE][+-]?\d{1,2})?")
 
 
@@ -51,6 +52,8 @@ def class_names(records: Sequence[TextRecord]) -> tuple[list[str], bool]:
         for label in _listed(record.label):
             places.setdefault(str(label), record.where)
     separator = _list_separator(places)
+    if not separator:
+        _check_words_among_numbers(places)
     names = {part for label in places for part in (_parts(label, separator) if separator else [label])}
     spellings = defaultdict(list)
     for name in sorted(names, key=lambda name: (len(name), name)):
@@ -66,6 +69,19 @@ def class_names(records: Sequence[TextRecord]) -> tuple[list[str], bool]:
         key=lambda name: (len(name) * name.isdigit(), name.casefold(), name),
     )
     return classes, bool(separator) or any(isinstance(record.label, tuple) for record in records)
+
+
+def _check_words_among_numbers(places: dict[str, str]) -> None:
+    words = [label for label in places if not is_number(label)]
+    if 2 * len(words) >= len(places):
+        return
+    if missing := next(filter(_MISSING.fullmatch, words), None):
+        raise UserError(
+            f"{places[missing]}: {missing!r} among numbers looks like a missing label. "
+            "Fill it in, remove the row, or give its class another name."
+        )
+    if words:
+        logger.warning(f"{places[words[0]]}: {words[0]!r} is read as a class, though most are numbers.")
 
 
 def _list_separator(places: dict[str, str]) -> str | None:

@@ -52,6 +52,7 @@ def test_an_index_past_the_classes_is_unknown():
         (["2.0", "10", "2", "\uff12", "10.00"], ["2", "10"], False, "read as one class"),
         (["ok.", "ok", "bad"], ["bad", "ok"], False, "read as one class"),
         (["1.0", "2.0", "007", "7"], ["1.0", "2.0", "7", "007"], False, ""),
+        (["1", "2", "3+"], ["3+", "1", "2"], False, "though most are numbers"),
         (["1.1", "1.10"], ["1.1", "1.10"], False, "spelled in several ways"),
     ],
 )
@@ -59,6 +60,13 @@ def test_classes_are_found_and_doubts_named(caplog, labels, classes, several, sa
     assert class_names(records(*labels)) == (classes, several)
     assert said in caplog.text if said else not caplog.text
     assert set(label_sets(records(*labels), classes).ids) == set(range(len(classes)))
+
+
+@pytest.mark.parametrize("label", ["NaN", "n/a", "#REF!"])
+def test_a_missing_number_is_no_class(label):
+    with pytest.raises(UserError, match=r"a\.csv:3: .* missing label"):
+        class_names(records("0", label, "1"))
+    assert label in class_names(records("EU", label, "ASIA"))[0]
 
 
 def test_a_decimal_comma_is_not_taken_for_a_list():
