@@ -72,7 +72,7 @@ def run(modules: Modules, module: Module, afresh: bool = False) -> types.ModuleT
 
 
 def _content(module: Module | None) -> tuple[Path | None, bytes] | None:
-    return module and (module.path, module.source)
+    return (module.path, module.source) if module else None
 
 
 def own_imports(modules: Modules, start: Module) -> dict[str, Module]:

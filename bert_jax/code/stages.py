@@ -10,10 +10,11 @@ from bert_jax.errors import UserError
 from bert_jax.snapshot import SOURCES, read_sources
 from bert_jax.storage import digest
 
+_TRAINING = "runs.together:complete", "runs.together:Shared"
 # Where each stage starts. All that these use is found from the source.
 ENTRY_POINTS = {
-    "pretrain": ("runs.pretrain_plan:plan_pretraining", "runs.pretrain:begin", "runs.together:complete"),
-    "finetune": ("runs.finetune_plan:plan_finetuning", "runs.finetune:begin", "runs.together:complete"),
+    "pretrain": ("runs.pretrain_plan:plan_pretraining", "runs.pretrain:begin", *_TRAINING),
+    "finetune": ("runs.finetune_plan:plan_finetuning", "runs.finetune:begin", *_TRAINING),
     "corpus": ("data.prepare:prepare_corpus",),
     "examples": ("data.example_index:ExampleIndex", "data.formats:Format"),
     "demo": ("data.demo:demo_folder",),

@@ -1,6 +1,7 @@
 """A Python file as its top-level statements: what each defines and uses, and a hash of its syntax."""
 
 import ast
+import copy
 import functools
 import hashlib
 from collections.abc import Iterator
@@ -49,7 +50,10 @@ def _top_level(body: list[ast.stmt]) -> Iterator[Statement]:
             yield from (each._replace(loads=[]) for each in _top_level(node.body) if each.kind == "import")
             yield from _top_level(node.orelse)
         elif isinstance(node, _IMPORTS):
-            yield from (_describe(type(node)(**vars(node) | {"names": [name]})) for name in node.names)
+            for name in node.names:
+                single = copy.copy(node)
+                single.names = [name]
+                yield _describe(single)
         elif condition != "__name__ == '__main__'" and not _is_docstring(node):
             yield _describe(node)
 

@@ -75,7 +75,7 @@ def _run(runs: Sequence[tuple[OwnedFolder, str]], most: int | None, held: contex
 def _as_begun(folder: OwnedFolder) -> PretrainPlan | FinetunePlan:
     """A run keeps the precision and the corpus that it began with, on any processor and under any code."""
 
-    def stored() -> tuple[str, str] | None:
+    def stored() -> tuple[Any, str] | None:
         config = folder.config() if folder.holds_work() else None
         return (config["precision"], folder.code().corpus) if config else None
 

@@ -85,11 +85,15 @@ def test_a_damaged_cache_changes_nothing(tmp_path, monkeypatch):
 @pytest.mark.system
 def test_all_that_runs_in_a_stage_counts_for_it(tmp_path):
     """The reference is Python's own record of the calls, which also has those made by a name in a string."""
-    bookkeeping = {"runs/folder.py", "runs/ownership.py", "runs/first_release.py", "runs/plans.py"}
+    bookkeeping = {
+        "progress.py",
+        *(f"runs/{x}.py" for x in ("folder", "ownership", "first_release", "plans")),
+    }
 
     def uncounted(stage, run):
         named = (entry.split(":") for entry in stages.ENTRY_POINTS[stage])
-        entries = {getattr(importlib.import_module(f"bert_jax.{x}"), name).__code__ for x, name in named}
+        entries = [getattr(importlib.import_module(f"bert_jax.{x}"), name) for x, name in named]
+        entries = {entry.__code__ for entry in entries if not isinstance(entry, type)}
         called, depth = set(), 0
 
         def note(frame, event, _):

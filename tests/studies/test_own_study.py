@@ -7,9 +7,10 @@ from tests.toy_study import table_rows, write_toy_study
 STUDY = f"""
 from bert_jax.studies.definition import new_study
 from bert_jax.tasks.classification import Classification
+from helper import RATE
 
 def some(tokens, rng, tokenizer):
-    return rng.random(len(tokens)) < 0.4
+    return rng.random(len(tokens)) < RATE
 
 class Errors(Classification):
     def score(self, records, features, logits):
@@ -45,9 +46,10 @@ def test_editing_own_code_reruns_only_what_used_it(tmp_path):
             x.parent.name.rpartition("-")[0] for x in set(home.glob("out/*/*/result.json")) - before
         )
 
+    (home / "helper.py").write_text("RATE = 0.4")
     assert len(new_runs(STUDY)) == 6
     assert table_rows(home, "out").keys() >= {("function=some", x) for x in ("own/error", "alike/spearman")}
     assert new_runs(STUDY + "# a comment\n") == []
-    edited = STUDY.replace("0.4", "0.5")
-    assert new_runs(edited) == [f"function-some-seed0{x}" for x in ("", "-alike-0", "-own-0")]
-    assert new_runs(edited.replace("1 - ", "2 - ")) == [f"function-{x}-seed0-own-0" for x in ("None", "some")]
+    (home / "helper.py").write_text("RATE = 0.5")
+    assert new_runs(STUDY) == [f"function-some-seed0{x}" for x in ("", "-alike-0", "-own-0")]
+    assert new_runs(STUDY.replace("1 - ", "2 - ")) == [f"function-{x}-seed0-own-0" for x in ("None", "some")]
