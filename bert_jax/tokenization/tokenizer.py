@@ -241,7 +241,7 @@ def _marked(token: AddedToken, special: bool) -> AddedToken:
 def steps_of(stage: Any) -> list[Any]:
     """The steps of a normalizer or a pre-tokenizer, which may be a sequence, a single one or None."""
     if isinstance(stage, normalizers.Sequence | pre_tokenizers.Sequence):
-        return list(stage)
+        return list(stage)  # type: ignore[call-overload]
     return [] if stage is None else [stage]
 
 
