@@ -62,6 +62,7 @@ class Arm:
     finetuning: dict[str, list[Run]] = field(default_factory=dict)  # by task
     chosen: dict[str, list[str]] = field(default_factory=dict)  # by task, each seed's grid point
     lost: list[Lost] = field(default_factory=list)
+    caveats: dict[Path, str] = field(default_factory=dict)  # the study's, by run
 
     def values(self, metric: str) -> dict[int, float]:
         """By pretraining seed, which is the unit: fine-tuning seeds are averaged inside it."""
@@ -131,12 +132,14 @@ def _is_part(arm: Arm, other: Arm) -> bool:
 
 def _read_arms(manifest: Manifest, root: Path) -> dict[str, Arm]:
     arms: dict[str, Arm] = {}
+    caveats = {root / folder: text for folder, text in manifest.get("caveats", {}).items()}
     for cell in _cells(manifest):
         name, seed = cell["arm"], cell["seed"]
         cited = manifest["paper"].get(name, {}).items()
         paper = {metric: x for metric, x in cited if metric.rpartition("/")[0] in manifest["paper_tasks"]}
         arm = arms.setdefault(name, Arm(name, name == CONTROL, paper))
         arm.seeds.add(seed)
+        arm.caveats = caveats
         for task in cell["finetune"]:
             arm.finetuning.setdefault(task, [])
         if cell["pretrain"] is not None:

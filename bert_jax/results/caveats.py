@@ -47,6 +47,8 @@ def _recorded(arm: Arm) -> Iterator[tuple[str, str]]:
         for run in runs:
             for text in caveats_of(run.result):
                 yield stage, text
+            if run.path in arm.caveats:
+                yield stage, arm.caveats[run.path]
 
 
 def _failed_to_learn(arm: Arm) -> Iterator[tuple[str, str]]:

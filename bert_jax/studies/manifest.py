@@ -50,7 +50,8 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
         "paper_source": study.paper_source,
         "paper_tasks": [name for name, task in study.tasks.items() if task.as_paper],
         "claims": [asdict(claim) for claim in study.claims],
-        "notes": [*study.notes, *(task.note for task in study.tasks.values() if task.note), *_reused(cells)],
+        "notes": [*study.notes, *(task.note for task in study.tasks.values() if task.note)],
+        "caveats": {path.relative_to(out).as_posix(): text for path, text in _reused(cells).items()},
         "cells": [
             {
                 "arm": cell.arm,
@@ -67,14 +68,16 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
     return kept
 
 
-def _reused(cells: list[Cell]) -> list[str]:
+def _reused(cells: list[Cell]) -> dict[Path, str]:
+    """The caveat of each run that other code made or began."""
     runs = {run.folder: OwnedFolder(run.folder, run.plan) for cell in cells for run in cell.runs}
     if not (others := [run for run in runs.values() if run.plan.reuse and run.has_other_code()]):
-        return []
-    return [
+        return {}
+    text = (
         f"Other code made or began {len(others)} of the {len(runs)} runs, which were accepted with --reuse "
         f"({others[0].code().difference(others[0].plan.code)})."
-    ]
+    )
+    return {run.path: text for run in others}
 
 
 def _departs(planner: Planner) -> bool:

@@ -25,10 +25,10 @@ def words(paths):
 
 
 def test_a_runs_caveats_are_said_once_and_stay_with_their_scores(tmp_path):
-    folder = study(tmp_path / "study", tasks={"sst2": SCORES, "rte": SCORES, "mrpc": SCORES})
+    reused = {"1-0": "Made by earlier code."}
+    folder = study(tmp_path / "study", tasks={"sst2": SCORES, "rte": SCORES, "mrpc": SCORES}, caveats=reused)
     amend(folder, "*-sst2-*", caveats=[OVERLAP])
     amend(folder, "*-rte-*", notes=["Scores are on the dev data.", OVERLAP])
-    amend(folder, "1-2", caveats=["Made by earlier code."])
     shown = every_format(folder, tmp_path)
     for style, text in shown.items():
         assert OVERLAP in text and "Made by earlier code." in text and "on the dev data" not in text
