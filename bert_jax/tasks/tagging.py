@@ -220,7 +220,8 @@ def _cut(record: TaggedRecord, cuts: Iterable[int]) -> tuple[list[Span], Sequenc
     inner = sorted(set(cuts).difference(start for start, _ in record.spans))
     if not inner:
         return list(record.spans), record.tags
-    words, tags = [], []
+    words: list[Span] = []
+    tags: list[str] = []
     for (start, end), tag in zip(record.spans, record.tags, strict=True):
         own = inner[bisect.bisect(inner, start) : bisect.bisect_left(inner, end)]
         words += zip([start, *own], [*own, end], strict=True)
@@ -230,7 +231,7 @@ def _cut(record: TaggedRecord, cuts: Iterable[int]) -> tuple[list[Span], Sequenc
 
 def _places(texts: list[Read], offsets: np.ndarray, parts: Iterable[list[Span]]) -> np.ndarray:
     """[parts, 2]: where these words, or parts of words, of each record are in the tokenizer's texts."""
-    places = []
+    places: list[int] = []
     for text, offset, spans in zip(texts, offsets.tolist(), parts, strict=True):
         word, last = 0, len(text.words) - 1
         for start, end in spans:
@@ -248,7 +249,7 @@ def _first_tokens(spans: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.
     starts, ends = words.T
     # A token of only the space before a word has an empty span at the word's start, and belongs to it.
     reach = np.maximum.accumulate(np.maximum(spans[:, 1], spans[:, 0] + 1))
-    first = np.searchsorted(reach, starts, "right")
+    first = np.asarray(np.searchsorted(reach, starts, "right"))
     token_starts = np.append(spans[:, 0], np.iinfo(np.int64).max)[first]
     joined = token_starts < np.append(0, ends[:-1])
     return first, (token_starts < ends) & ~joined, joined
