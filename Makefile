@@ -36,7 +36,7 @@ benchmark: .venv/.references
 	$(BIN)/python -m benchmarks.cpu --data-dir "$(DATA)" $(ROWS)
 
 # In the caller's own environment, which has JAX and PyTorch for CUDA.
-NUMERICAL := tests/models $(addprefix tests/training/test_,$(addsuffix .py,optimizers precision step trainables)) \
+NUMERICAL := tests/backend tests/models $(addprefix tests/training/test_,$(addsuffix .py,optimizers precision step trainables)) \
 	tests/runs/test_together.py
 gpu:
 	BERT_JAX_TEST_PLATFORM=cuda XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m pytest -q -n 8 $(NUMERICAL)

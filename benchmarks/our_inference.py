@@ -10,7 +10,6 @@ from benchmarks import worker
 from benchmarks.files import read_json
 from benchmarks.ours import Compilations
 from benchmarks.worker import Figures
-from bert_jax.runs import estimates
 
 
 def infer(
@@ -27,9 +26,7 @@ def infer(
         return loaded.embed(texts)
 
     lengths = loaded.tokenize([(query, x) for x in inputs] if query else inputs)["attention_mask"].sum(1)
-    flops = (
-        lengths.mean() * estimates.token_flops(loaded.bundle.spec, np.average(lengths, weights=lengths)) / 3
-    )
+    flops = lengths.mean() * loaded.bundle.spec.token_flops(np.average(lengths, weights=lengths)) / 3
     figures = worker.text_figures(work, inputs, seconds, singly)
     return figures | {"note": f"{lengths.mean():.0f} tokens a text", "flops_per_unit": 0 if singly else flops}
 

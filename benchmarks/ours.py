@@ -17,7 +17,7 @@ from benchmarks.worker import Figures, Steps
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.data.corpus import Corpus
 from bert_jax.data.labelled import Columns
-from bert_jax.runs import estimates, probes
+from bert_jax.runs import probes
 from bert_jax.runs.pretrain_plan import plan_pretraining
 
 _RUN = Path("run")
@@ -57,7 +57,8 @@ def matrix_rate() -> Figures:
 
 def export_untrained(preset: str, corpus: str, settings: dict[str, Any], out: str) -> Figures:
     from bert_jax.models.bundle import Bundle
-    from bert_jax.models.model import Transformer, init_params
+    from bert_jax.models.initialization import init_params
+    from bert_jax.models.model import Transformer
 
     config, tokenizer = (
         plan_pretraining([corpus], preset, [settings], Columns()).config,
@@ -73,10 +74,10 @@ def pretrain(preset: str, corpus: str, settings: dict[str, Any], steps: Steps, c
     spec = plan_pretraining([corpus], preset, [settings], Columns()).config.model
 
     def describe(tokens_per_step: float) -> Figures:
-        from bert_jax.models.hardware import attention_backend, resolve_precision
+        from bert_jax.backend.hardware import detect_backend
 
-        precision = resolve_precision("auto")
-        return {"note": f"{precision}, {attention_backend(spec, precision)} attention"}
+        backend = detect_backend(spec)
+        return {"note": f"{backend.precision}, {backend.attention} attention"}
 
     def train(settings: dict[str, Any]) -> None:
         bert_jax.pretrain(corpus, preset, _RUN, settings=settings)
@@ -89,7 +90,7 @@ def finetune(
 ) -> None:
     def describe(tokens_per_step: float) -> Figures:
         spec = EncoderSpec(**read_json(_RUN / "config.json")["model"])
-        return {"flops_per_unit": estimates.token_flops(spec, tokens_per_step / settings["train.batch_size"])}
+        return {"flops_per_unit": spec.token_flops(tokens_per_step / settings["train.batch_size"])}
 
     def run(settings: dict[str, Any]) -> None:
         bert_jax.finetune(task, start, train, _RUN, settings=settings)

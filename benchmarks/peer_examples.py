@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.files import comma_separated, read_json, read_text, tab_separated
-from bert_jax.config.sections import PretrainConfig
+from bert_jax.config.sections import MaskingConfig, PretrainConfig
 from bert_jax.data.corpus import Corpus
+from bert_jax.data.masking import Masker
 from bert_jax.data.pretraining import PretrainingData
-from bert_jax.data.scored import heldout_examples
+from bert_jax.data.scored import heldout_sample
 
 Example = dict[str, Any]
 
@@ -117,7 +118,8 @@ def grouped(rows: list[Example], batch_size: int) -> list[Example]:
 def heldout(corpus: Corpus, config: PretrainConfig) -> list[Example]:
     """The masked examples that our runs are scored on."""
     sizes = config.data.max_length, config.heldout.max_tokens
-    examples = heldout_examples([corpus.heldout], corpus.tokenizer, "doc-sentences", *sizes)
+    sample = heldout_sample([corpus.heldout], corpus.tokenizer.template, *sizes, "doc-sentences")
+    examples = Masker(MaskingConfig(), corpus.tokenizer, fewest=1)(*sample)
     labels = np.where(examples.targets >= 0, examples.targets, IGNORED)
     return [
         {"input_ids": examples.tokens[start:end].tolist(), "labels": labels[start:end].tolist()}

@@ -10,6 +10,9 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from bert_jax.backend import Params
+from bert_jax.backend.editable import Weights
+from bert_jax.backend.runner import Runner
 from bert_jax.config.sections import RERANK_DEPTH, SHORTEST_LENGTH, PrecisionChoice, check_length
 from bert_jax.data.examples import NO_TARGET, assemble
 from bert_jax.data.labelled import ChoiceRecord, Columns, QuestionRecord, Record, TextRecord
@@ -20,10 +23,7 @@ from bert_jax.data.shapes import row_length
 from bert_jax.errors import UserError
 from bert_jax.hub.load import load_model
 from bert_jax.models.bundle import Bundle
-from bert_jax.models.forward import Runner
-from bert_jax.models.hardware import resolve_precision
-from bert_jax.models.model import Outputs, Params, Transformer
-from bert_jax.models.weights import Weights
+from bert_jax.models.model import Outputs, Transformer
 from bert_jax.retrieval import Embedder, Reranker, search
 from bert_jax.tasks.base import Prediction, Records, Task, slices, softmax
 from bert_jax.tasks.catalogue import TASKS, task_of
@@ -49,7 +49,7 @@ class Model:
         self._weights = Weights(bundle.params)
         self._bundle = replace(bundle, params=self._weights.current())
         self._made: dict[Callable[..., Any], Any] = {}
-        self.module = Transformer(bundle.spec, bundle.heads, resolve_precision(precision))
+        self.module = Transformer.on_devices(bundle.spec, bundle.heads, precision)
 
     @property
     def params(self) -> Params:
@@ -242,15 +242,19 @@ def load(
     name: str | Path,
     precision: PrecisionChoice = "auto",
     *,
+    code: str | Path | Sequence[str | Path] = (),
     max_length: int | None = None,
     no_answer_threshold: float | None = None,
     prompt: str | None = None,
     query_prompt: str | None = None,
     document_prompt: str | None = None,
 ) -> Model:
-    """Opens a Hugging Face name, a folder in that format, or a run's folder."""
+    """Opens a Hugging Face name, a folder in that format, or a run's folder.
+
+    `code` names the files with the model's own pieces, if it has any.
+    """
     return Model(
-        load_model(str(name)),
+        load_model(str(name), [code] if isinstance(code, str | Path) else code),
         precision,
         max_length=max_length,
         no_answer_threshold=no_answer_threshold,

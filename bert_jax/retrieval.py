@@ -10,6 +10,8 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from bert_jax import metrics, progress
+from bert_jax.backend import Precision
+from bert_jax.backend.runner import Runner
 from bert_jax.code.stages import loaded_code
 from bert_jax.data.chunks import by_size
 from bert_jax.data.labelled import Query, TextRecord
@@ -17,9 +19,7 @@ from bert_jax.data.labelled.passages import Passages
 from bert_jax.data.vectors import Hit, Index, cached_index
 from bert_jax.errors import UserError, unknown
 from bert_jax.models.bundle import Bundle
-from bert_jax.models.forward import Runner
 from bert_jax.models.model import Transformer
-from bert_jax.models.ops import Precision
 from bert_jax.tasks.base import Features
 from bert_jax.tasks.checks import InputCounts
 from bert_jax.tasks.embedding import Embedding, as_embedder
@@ -33,7 +33,7 @@ class Embedder:
         if bundle.task == Reranking.name:
             raise UserError("This model is a reranker, and makes no vectors. Give it as --rerank.")
         self.bundle = bundle = as_embedder(bundle)
-        self.module = Transformer(bundle.spec, bundle.heads, precision)
+        self.module = Transformer.on_devices(bundle.spec, bundle.heads, precision)
         self.task = Embedding(bundle.tokenizer, (), bundle.settings | settings)
         self.size = bundle.heads.num_outputs
         self._runner = Runner.lasting(self.module, bundle.params)
@@ -102,7 +102,9 @@ class Reranker:
                 "This model gives no single score for a pair, so it can't rerank. "
                 "Choose a cross-encoder, or run `finetune rerank` first."
             )
-        self._runner = Runner.lasting(Transformer(bundle.spec, bundle.heads, precision), bundle.params)
+        self._runner = Runner.lasting(
+            Transformer.on_devices(bundle.spec, bundle.heads, precision), bundle.params
+        )
         length = {"max_length": bundle.spec.max_positions}
         self.task = Reranking(bundle.tokenizer, (), length | bundle.settings | settings)
 

@@ -3,8 +3,13 @@
 import jax
 import numpy as np
 
+from bert_jax.backend import Backend
+from bert_jax.config.sections import CorpusDataConfig, PretrainConfig
 from bert_jax.data.examples import NO_TARGET, Examples, bounds_of
 from bert_jax.data.packing import Shape, fill_rows, pack
+from bert_jax.objectives.masked_lm import MaskedLM
+
+SHORT = CorpusDataConfig(max_length=8)
 
 
 def random_examples(lengths, seed=0, vocab_size=50, share=0.3):
@@ -17,6 +22,12 @@ def random_examples(lengths, seed=0, vocab_size=50, share=0.3):
 def packed(examples, rows, length, packing=True, multiple=1):
     shape = Shape(rows, length, len(examples), int(examples.target_counts.sum()))
     return pack(examples, fill_rows(examples, length, packing), shape, multiple)
+
+
+def masked_lm(bundle, backend=Backend()):  # noqa: B008
+    return MaskedLM(
+        PretrainConfig(model=bundle.spec, nsp=bundle.heads.nsp, data=SHORT), bundle.tokenizer, backend
+    )
 
 
 def first_shard(batch):

@@ -21,14 +21,14 @@ if TYPE_CHECKING:
     from bert_jax.inference import Model
 
 
-def open_model(name: str, precision: Any, **settings: Any) -> "Model":
+def open_model(name: str, code: list[str] | None, precision: Any, **settings: Any) -> "Model":
     from bert_jax.hub.locate import locate
 
     folder = locate(name)  # a wrong name needn't wait for JAX to import
     from bert_jax.hub.load import read_model
     from bert_jax.inference import Model
 
-    return Model(read_model(folder, name), precision.value if precision else "auto", **settings)
+    return Model(read_model(folder, name, code or ()), precision.value if precision else "auto", **settings)
 
 
 def evaluate(
@@ -38,6 +38,7 @@ def evaluate(
     ],
     model: options.Model,
     data: Annotated[str, Option(help="Labelled data, a BEIR folder, or text for mlm.")],
+    code: options.Code = None,
     precision: options.Precision = None,
     max_length: options.MaxLength = None,
     no_answer_threshold: options.Threshold = None,
@@ -55,9 +56,9 @@ def evaluate(
     """Score a model."""
     prompts = {"prompt": prompt, "query_prompt": query_prompt, "document_prompt": document_prompt}
     loaded = open_model(
-        model, precision, max_length=max_length, no_answer_threshold=no_answer_threshold, **prompts
+        model, code, precision, max_length=max_length, no_answer_threshold=no_answer_threshold, **prompts
     )
-    reranker = None if rerank is None else open_model(rerank, precision)
+    reranker = None if rerank is None else open_model(rerank, code, precision)
     from bert_jax.data.labelled import Columns
     from bert_jax.runs.evaluate import evaluate
 
@@ -74,6 +75,7 @@ def predict(
         Path | None, Option(help="A .csv, .tsv or .jsonl file: the input's columns and the predictions.")
     ] = None,
     top_k: Annotated[int, Option(min=1, help="Also give the best N classes.")] = 1,
+    code: options.Code = None,
     precision: options.Precision = None,
     max_length: options.MaxLength = None,
     no_answer_threshold: options.Threshold = None,
@@ -88,7 +90,9 @@ def predict(
 
     writer = None if out is None else PredictionWriter(out)
     with writing_output(writer.path, file, overwrite) if writer else contextlib.nullcontext():
-        loaded = open_model(model, precision, max_length=max_length, no_answer_threshold=no_answer_threshold)
+        loaded = open_model(
+            model, code, precision, max_length=max_length, no_answer_threshold=no_answer_threshold
+        )
         columns = Columns(text, pair, encoding=encoding).trained(loaded.task.settings.get("columns"))
         rows = read_inputs(file, columns, loaded.task.input_shape)
         _answer(loaded, rows, top_k, writer, piped=file == "-")
@@ -130,11 +134,12 @@ def fill_mask(
     text: Annotated[str, Argument(help="A text with [MASK] in place of a word.")],
     model: options.Model,
     top_k: Annotated[int, Option(min=1, help="How many tokens to show.")] = 5,
+    code: options.Code = None,
     precision: options.Precision = None,
     as_json: options.Json = False,
 ) -> None:
     """Show the best tokens for a mask."""
-    found = open_model(model, precision).fill_mask(text, top_k)
+    found = open_model(model, code, precision).fill_mask(text, top_k)
     if as_json:
         print(json.dumps(found))
         return
@@ -146,6 +151,7 @@ def fill_mask(
 def export(
     model: Annotated[str, Argument(help="A run's folder, or any other model.")],
     out: options.Out,
+    code: options.Code = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a folder that transformers, or sentence-transformers, loads."""
@@ -156,7 +162,7 @@ def export(
     folder = locate(model)
     if out.expanduser().resolve() in (folder.resolve(), Path(model).expanduser().resolve()):
         raise UserError(f"--out {out} is the model's own folder. Choose another name.")
-    export(read_model(folder, model), out, overwrite)
+    export(read_model(folder, model, code or ()), out, overwrite)
     print(printable(str(out)))
 
 

@@ -16,6 +16,9 @@ class PrecisionName(enum.StrEnum):
 Model = Annotated[
     str, Option("--model", help="A Hugging Face name, a folder in that format, or a run's folder.")
 ]
+Code = Annotated[
+    list[str] | None, Option(metavar="FILE", help="Runs this file for the model's own pieces. Repeatable.")
+]
 Out = Annotated[Path, Option(help="The folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there, even if it is yours.")]
 Set = Annotated[
@@ -43,11 +46,13 @@ RerankDepth = Annotated[int, Option(min=1, help="How many passages it reads for 
 MorePaths = Annotated[list[str] | None, Argument(hidden=True, metavar="")]
 
 
-def overrides(assignments: list[str] | None, precision: PrecisionName | None) -> dict[str, Any]:
+def overrides(
+    assignments: list[str] | None, precision: PrecisionName | None, code: list[str] | None = None
+) -> dict[str, Any]:
     from bert_jax.config.overrides import parse_assignments
 
     parsed = parse_assignments(assignments or [])
     for key, _, value in (assignment.partition("=") for assignment in assignments or []):
         if key.strip().endswith("prompt"):  # its closing space matters
             parsed[key.strip()] = value
-    return ({"precision": precision.value} if precision else {}) | parsed
+    return ({"precision": precision.value} if precision else {}) | ({"code": code} if code else {}) | parsed

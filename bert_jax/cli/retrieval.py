@@ -24,6 +24,7 @@ def embed(
     out: Annotated[Path, Option(help="The .npy file to write.")],
     prompt: options.Prompt = None,
     prompt_name: Annotated[str | None, Option(help="One of the model's prompts, such as query.")] = None,
+    code: options.Code = None,
     precision: options.Precision = None,
     max_length: options.MaxLength = None,
     text: options.Text = None,
@@ -41,7 +42,7 @@ def embed(
     if out.resolve().suffix.lower() != ".npy" or out.is_dir():
         raise UserError(f"--out {out} must name a .npy file.")
     with writing_output(out, file, overwrite):
-        embedder = open_model(model, precision, max_length=max_length).embedder
+        embedder = open_model(model, code, precision, max_length=max_length).embedder
         texts = (found for _, found in read_single_texts(file, Columns(text, encoding=encoding)))
         rows = write_vectors(out, embedder.blocks(texts, embedder.prompt(prompt, prompt_name)), embedder.size)
     logger.info(f"Wrote {rows:,} vectors of size {embedder.size} to {out}.")
@@ -58,6 +59,7 @@ def search(
     rerank_depth: options.RerankDepth = RERANK_DEPTH,
     query_prompt: options.QueryPrompt = None,
     document_prompt: options.DocumentPrompt = None,
+    code: options.Code = None,
     precision: options.Precision = None,
     max_length: options.MaxLength = None,
     text: options.Text = None,
@@ -79,8 +81,8 @@ def search(
     except UserError as error:  # --text is the corpus's
         raise UserError(str(error).replace("--text", "--query-text")) from None
     prompts = {"query_prompt": query_prompt, "document_prompt": document_prompt}
-    embedder = open_model(model, precision, max_length=max_length, **prompts).embedder
-    reranker = None if rerank is None else open_model(rerank, precision).reranker
+    embedder = open_model(model, code, precision, max_length=max_length, **prompts).embedder
+    reranker = None if rerank is None else open_model(rerank, code, precision).reranker
     from bert_jax.retrieval import search
 
     passages = corpus_of(corpus, Columns(text, encoding=encoding))

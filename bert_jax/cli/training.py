@@ -44,6 +44,7 @@ def pretrain(
     out: options.Out,
     more: options.MorePaths = None,
     assignments: options.Set = None,
+    code: options.Code = None,
     precision: options.Precision = None,
     text: options.Text = None,
     encoding: options.Encoding = "utf-8",
@@ -55,7 +56,7 @@ def pretrain(
     from bert_jax.runs.execute import execute
     from bert_jax.runs.pretrain_plan import plan_pretraining
 
-    layers, columns = [options.overrides(assignments, precision)], Columns(text=text, encoding=encoding)
+    layers, columns = [options.overrides(assignments, precision, code)], Columns(text=text, encoding=encoding)
     plan = plan_pretraining(corpus + (more or []), model, layers, columns)
     print_scores(execute(plan, out, "pretrain", reuse), as_json)
 
@@ -69,6 +70,7 @@ def finetune(
     test: Annotated[str | None, Option(help="Scored once, after the best epoch is chosen on dev.")] = None,
     freeze: Annotated[bool, Option("--freeze", help="Train only a head, on frozen features.")] = False,
     assignments: options.Set = None,
+    code: options.Code = None,
     precision: options.Precision = None,
     text: options.Text = None,
     pair: options.Pair = None,
@@ -85,7 +87,7 @@ def finetune(
     from bert_jax.runs.execute import execute
     from bert_jax.runs.finetune_plan import plan_finetuning
 
-    layers = [{"freeze": freeze}, options.overrides(assignments, precision)]
+    layers = [{"freeze": freeze}, options.overrides(assignments, precision, code)]
     sources = {"train": train, "dev": dev, "test": test}
     plan = plan_finetuning(task, model, sources, layers, Columns(text, pair, label, group, encoding))
     result = execute(plan, out, task, reuse)

@@ -8,6 +8,9 @@ import typing
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeVar
 
+from bert_jax.config.references import absolute_reference, is_reference
+from bert_jax.config.sections import Numbers
+from bert_jax.config.spec import Reference
 from bert_jax.errors import UserError, unknown
 
 Config = TypeVar("Config")
@@ -22,8 +25,8 @@ BOOKKEEPING = (
     "train.shard",
     "train.remat",
 )
-# A user's function counts by its source, among the run's inputs.
-_NOT_IN_IDENTITY = (*BOOKKEEPING, "masking.function")
+# A user's pieces and a teacher count by their content, among the run's inputs.
+_NOT_IN_IDENTITY = (*BOOKKEEPING, "masking.function", "heldout.evaluators", "code", "teacher")
 _DURATION = {"train.steps", "train.epochs"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -56,6 +59,10 @@ def override(config: Config, *layers: Overrides) -> Config:
     types_by_key = _field_types(type(config))
     values = flatten(config)
     for layer in map(flatten, layers):
+        for key in [key for key, hint in types_by_key.items() if hint == Numbers]:
+            named = {x[len(key) + 1 :]: layer.pop(x) for x in list(layer) if x.startswith(f"{key}.")}
+            if named:
+                layer[key] = (*layer.get(key, values[key]), *named.items())
         for key in layer.keys() - types_by_key.keys():
             raise _unknown_key(key, list(types_by_key))
         typed = {key: _convert(key, value, types_by_key[key]) for key, value in layer.items()}
@@ -72,8 +79,19 @@ def identity_settings(config: Any) -> dict[str, Any]:
     return {
         key: value
         for key, value in flatten(config).items()
-        if key not in _NOT_IN_IDENTITY and value != defaults[key]
+        if key not in _NOT_IN_IDENTITY and value != defaults[key] and not isinstance(value, Reference)
     }
+
+
+def references(config: Any) -> dict[str, str]:
+    """A user's own pieces, by setting. Those of a list are numbered."""
+    found: dict[str, str] = {}
+    for key, value in flatten(config).items():
+        numbered = (
+            {f"{key}.{i}": x for i, x in enumerate(value)} if isinstance(value, tuple) else {key: value}
+        )
+        found |= {name: x for name, x in numbered.items() if isinstance(x, Reference)}
+    return found
 
 
 def _unknown_key(key: str, keys: list[str]) -> UserError:
@@ -108,15 +126,24 @@ def _build(template: Any, values: Overrides, prefix: str = "") -> Any:
 def _convert(key: str, value: Any, hint: Any) -> Any:
     """A Python value, or its spelling on a command line, as the field's type."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hint == Numbers:
+        if isinstance(value, str):
+            raise UserError(f"{key} takes numbers by name, as in {key}.NAME=0.5.")
+        return tuple(sorted({name: _number(f"{key}.{name}", x, float) for name, x in value}.items()))
+    if hint is Reference or (Reference in arguments[1:] and ":" in str(value)):
+        if not is_reference(str(value)):
+            raise UserError(f"{key} takes a file.py:name or a module:name, not {value!r}.")
+        return Reference(absolute_reference(str(value)))
     if origin in (typing.Union, types.UnionType):
-        return None if str(value).lower() in ("none", "null") else _convert(key, value, arguments[0])
+        is_none = types.NoneType in arguments and str(value).lower() in ("none", "null")
+        return None if is_none else _convert(key, value, arguments[0])
     if origin is Literal:
         if str(value).lower() not in arguments:
             raise unknown(key, value, arguments)
         return str(value).lower()
     if origin is tuple:
         parts = value if isinstance(value, list | tuple) else str(value).strip("()[], ").split(",")
-        return tuple(_convert(key, part, arguments[0]) for part in parts)
+        return tuple(_convert(key, part, arguments[0]) for part in parts if part != "")
     if hint is bool:
         if str(value).lower() not in _BOOLEANS:
             raise UserError(f"{key} must be true or false, not {value!r}.")

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bert_jax.config.spec import EncoderSpec, FeatureLayers
+from bert_jax.config.spec import EncoderSpec, FeatureLayers, Reference
 from bert_jax.errors import UserError
 
 PrecisionChoice = Literal["auto", "float32", "bfloat16"]
-InputFormat = Literal["segment-pair", "sentence-pair", "full-sentences", "doc-sentences"]
+InputFormat = Literal["segment-pair", "sentence-pair", "consecutive-pair", "full-sentences", "doc-sentences"]
 Layout = Literal["auto", "sentences", "paragraphs", "wrapped", "lines", "files"]
+Numbers = tuple[tuple[str, float], ...]  # by name; each is set on its own, as in options.temperature=2
 SHORTEST_LENGTH = 8
 LONGEST_ANSWER = 30  # tokens
 TEMPERATURE = 0.05
@@ -71,6 +72,8 @@ class CorpusDataConfig:
 @dataclass(frozen=True)
 class MaskingConfig:
     rate: float = 0.15
+    schedule: Literal["constant", "linear", "cosine"] | Reference = "constant"  # from rate to final_rate
+    final_rate: float = 0.0
     unit: Literal["token", "word", "span"] = "token"
     span_words: float = 3.0  # the mean of a geometric distribution
     mask: float = 0.8
@@ -78,10 +81,13 @@ class MaskingConfig:
     random: float = 0.1
     mode: Literal["dynamic", "static"] = "dynamic"
     copies: int = 10  # of static masks
-    function: str | None = None  # file.py:name of the user's own, which chooses the targets
+    function: Reference | None = None  # chooses the targets
 
     def __post_init__(self) -> None:
         _require(0 < self.rate <= 1, "masking.rate", "above 0 and at most 1 (0.15 is 15%)", self.rate)
+        _fractions(self, "masking.", "final_rate")
+        if self.final_rate and self.schedule == "constant":
+            raise UserError("masking.final_rate needs a masking.schedule that leads to it, such as linear.")
         _at_least(self, "masking.", 0, "mask", "keep", "random")
         _at_least(self, "masking.", 1, "copies", "span_words")
         total = round(self.mask + self.keep + self.random, 6)
@@ -94,11 +100,13 @@ class TrainConfig:
     epochs: float | None = None
     batch_size: int = 32
     learning_rate: float | None = None
-    optimizer: Literal["adamw", "muon"] = "adamw"
-    schedule: Literal["linear", "cosine", "wsd"] = "linear"
+    optimizer: Literal["adamw", "muon"] | Reference = "adamw"
+    schedule: Literal["linear", "cosine", "wsd", "constant"] | Reference = "linear"
     warmup: float = 0.1  # as a share of the steps
     decay: float = 0.3  # the same, for the last phase of "wsd"
     weight_decay: float = 0.01
+    rate_scales: Numbers = ()  # factors for the weights whose names match each pattern
+    decay_scales: Numbers = ()
     beta1: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-6
@@ -114,6 +122,8 @@ class TrainConfig:
     def __post_init__(self) -> None:
         _at_least(self, "train.", 1, "steps", "batch_size", "accumulation", "checkpoint_every", "log_every")
         _at_least(self, "train.", 0, "weight_decay", "clip_norm")
+        for pattern, scale in self.rate_scales + self.decay_scales:
+            _require(scale >= 0, f"The scale of {pattern}", "at least 0", scale)
         _fractions(self, "train.", "warmup", "beta1", "beta2")
         _require(0 <= self.decay <= 1, "train.decay", "between 0 and 1", self.decay)
         _require(not self.shard or self.parallel == "jit", "train.parallel", "jit for train.shard", "pmap")
@@ -127,6 +137,7 @@ class HeldoutConfig:
     max_length: int | None = None  # by default data.max_length
     max_tokens: int = 131_072
     every: int | None = None  # steps; by default only at the end
+    evaluators: tuple[Reference, ...] = ()  # besides the objective's own
 
     def __post_init__(self) -> None:
         _at_least(self, "heldout.", SHORTEST_LENGTH, "max_length", "max_tokens")
@@ -137,7 +148,10 @@ class HeldoutConfig:
 class PretrainConfig:
     seed: int = 0
     precision: PrecisionChoice = "auto"
-    objective: Literal["mlm", "next-token"] = "mlm"
+    code: tuple[str, ...] = ()  # the files with the own pieces of a model that is loaded
+    objective: Literal["mlm", "next-token", "sentence-order", "electra", "distillation"] | Reference = "mlm"
+    options: Numbers = ()  # the objective's own
+    teacher: str | None = None  # a model, for an objective that needs one
     nsp: bool = True
     model: EncoderSpec = field(default_factory=EncoderSpec)
     tokenizer: TokenizerConfig = TokenizerConfig()
@@ -153,12 +167,18 @@ class PretrainConfig:
                 f"The NSP loss needs pairs, and data.format={self.data.format} has none. "
                 "Set nsp=false, or data.format=segment-pair."
             )
+        if self.nsp and self.objective == "mlm" and self.data.format == "consecutive-pair":
+            raise UserError("NSP needs random pairs too. Set nsp=false, or data.format=segment-pair.")
         if self.objective == "next-token" and (not self.model.causal or self.nsp):
             raise UserError("objective=next-token needs model.causal=true and nsp=false.")
         if self.train.learning_rate is None or (self.train.steps or self.train.epochs) is None:
             raise UserError("Pretraining needs train.learning_rate, and train.steps or train.epochs.")
         check_length("data.max_length", self.data.max_length, self.model)
         check_length("heldout.max_length", self.heldout.max_length, self.model)
+
+    @property
+    def scored_length(self) -> int:
+        return self.heldout.max_length or self.data.max_length
 
 
 @dataclass(frozen=True)
@@ -212,6 +232,7 @@ class FeaturesConfig:
 class FinetuneConfig:
     seed: int = 0
     precision: PrecisionChoice = "auto"
+    code: tuple[str, ...] = ()
     freeze: bool = False
     features: FeaturesConfig = FeaturesConfig()
     model: ModelChanges = ModelChanges()

@@ -5,8 +5,13 @@ from typing import Literal
 
 from bert_jax.errors import UserError
 
-Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
+
+class Reference(str):
+    """A setting's value that names a user's own piece, as `file.py:name` or `module:name`."""
+
+
 Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+OWN_PIECES = ("attention", "mlp", "norm", "activation")  # those that run whenever the model does
 MOST_POSITIONS = 1 << 20
 FeatureLayers = Literal["embeddings", "second-last", "last", "concat4", "weighted4", "weighted"]
 
@@ -20,6 +25,7 @@ class EncoderSpec:
     num_layers: int = 12
     num_heads: int = 12
     mlp_size: int = 3072
+    embedding_size: int | None = None  # if not the hidden size, to which a dense layer then takes it
     max_positions: int = 512  # the longest example, in tokens
     positions: Literal["learned", "sinusoidal", "rotary", "none"] = "learned"
     position_offset: int = 0  # unused rows that open a learned table: RoBERTa has 2
@@ -33,23 +39,35 @@ class EncoderSpec:
     attention_bias: bool = True
     mlp_bias: bool = True
     gated_mlp: bool = False
-    activation: Activation = "gelu"
+    activation: Literal["gelu", "gelu_tanh", "relu", "silu"] | Reference = "gelu"
+    attention: Literal["standard"] | Reference = "standard"
+    mlp: Literal["standard"] | Reference = "standard"
+    norm: Literal["layer"] | Reference = "layer"
     windows: tuple[int, ...] = (0,)  # tokens seen to each side, repeated over the layers; 0 sees all
     causal: bool = False
     dropout: float = 0.1  # on the embeddings and on each block's outputs
     attention_dropout: float = 0.1  # on the attention probabilities
+    init: Literal["normal"] | Reference = "normal"
     init_std: float = 0.02
     tie_embeddings: bool = True
     pooling: Literal["cls", "mean"] = "cls"
-    # What precedes a classifier. "tanh" (BERT, RoBERTa) and "relu" (DistilBERT) are one dense layer, for
-    # whole examples only. "transform" (ModernBERT) is the MLM head's dense, activation and norm, for all.
-    head: Literal["tanh", "relu", "transform"] = "tanh"
+    # What precedes a classifier. "tanh" (BERT, RoBERTa), "relu" (DistilBERT) and "gelu" (ELECTRA) are one
+    # dense layer, for whole examples only. "transform" (ModernBERT) is the MLM head's, for all.
+    head: Literal["tanh", "relu", "gelu", "transform"] = "tanh"
     head_bias: bool = True  # of the dense layer in that transform
     head_dropout: float = 0.1
 
     def __post_init__(self) -> None:
-        for name in ("vocab_size", "hidden_size", "num_layers", "num_heads", "mlp_size", "max_positions"):
-            if getattr(self, name) < 1:
+        for name in (
+            "vocab_size",
+            "hidden_size",
+            "num_layers",
+            "num_heads",
+            "mlp_size",
+            "max_positions",
+            "embedding_size",
+        ):
+            if getattr(self, name) is not None and getattr(self, name) < 1:
                 raise UserError(f"model.{name} must be at least 1, not {getattr(self, name)}.")
         if self.max_positions > MOST_POSITIONS:
             raise UserError(
@@ -79,6 +97,16 @@ class EncoderSpec:
     def head_size(self) -> int:
         return self.hidden_size // self.num_heads
 
+    @property
+    def embedding_width(self) -> int:
+        return self.embedding_size or self.hidden_size
+
+    @property
+    def own_pieces(self) -> dict[str, str]:
+        """The references that the model can't run without."""
+        pieces = {name: getattr(self, name) for name in OWN_PIECES}
+        return {name: value for name, value in pieces.items() if ":" in value}
+
     def window(self, layer: int) -> int:
         return self.windows[layer % len(self.windows)]
 
@@ -87,6 +115,17 @@ class EncoderSpec:
         """The weights that each token is multiplied by: the measure of a model's cost."""
         mlp = (3 if self.gated_mlp else 2) * self.mlp_size
         return self.num_layers * self.hidden_size * (4 * self.hidden_size + mlp)
+
+    @property
+    def weights(self) -> int:
+        return self.block_weights + self.vocab_size * self.embedding_width * (2 - self.tie_embeddings)
+
+    def token_flops(self, length: float, target_share: float = 0) -> float:
+        """Of the forward and backward matmuls in an example of this length. Only targets pass the decoder."""
+        windows = map(self.window, range(self.num_layers))
+        keys = sum(min(length, 2 * window + 1) if window else length for window in windows)
+        decoder = self.embedding_width * (self.hidden_size + self.vocab_size)
+        return 6 * (self.block_weights + target_share * decoder) + 12 * self.hidden_size * keys
 
 
 @dataclass(frozen=True)
@@ -117,6 +156,7 @@ class HeadSpec:
 
     mlm: bool = False
     nsp: bool = False
+    rtd: bool = False  # ELECTRA's replaced-token detection
     pooler: bool = False  # keeps a pretrained pooler that no other head here uses, for later fine-tuning
     classifier: Literal["none", "example", "token"] = "none"
     num_outputs: int = 0  # of the classifier, or the size of the embedding

@@ -1,7 +1,7 @@
 """Examples of different lengths, held end to end."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -33,7 +33,7 @@ class Examples:
     bounds: np.ndarray  # int64 [examples + 1]
     targets: np.ndarray | None = None  # int32 [tokens]; NO_TARGET where no output is wanted
     labels: np.ndarray | None = None  # [examples, ...]
-    features: np.ndarray | None = None  # float32 [tokens, layers, hidden], from a frozen encoder
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # each [tokens, ...]
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -78,15 +78,19 @@ class Examples:
             bounds=bounds_of(lengths),
             targets=None if self.targets is None else self.targets[places],
             labels=None if self.labels is None else self.labels[indices],
-            features=None if self.features is None else self.features[places],
+            extras={name: values[places] for name, values in self.extras.items()},
         )
 
 
+def map_arrays(function: Callable[..., Any], *trees: Any) -> Any:
+    """Over arrays in nested dicts of one structure. None stays None."""
+    if isinstance(trees[0], Mapping):
+        return {name: map_arrays(function, *(tree[name] for tree in trees)) for name in trees[0]}
+    return None if trees[0] is None else function(*trees)
+
+
 def concatenate(parts: Sequence[Examples]) -> Examples:
-    arrays: dict[str, Any] = {
-        name: None if value is None else np.concatenate([getattr(part, name) for part in parts])
-        for name, value in vars(parts[0]).items()
-    }
+    arrays = map_arrays(lambda *each: np.concatenate(each), *map(vars, parts))
     return Examples(**arrays | {"bounds": bounds_of(np.concatenate([part.lengths for part in parts]))})
 
 

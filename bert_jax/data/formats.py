@@ -1,4 +1,4 @@
-"""RoBERTa's four input formats: which stretches of a corpus make up each example.
+"""RoBERTa's four input formats and ALBERT's: which stretches of a corpus make up each example.
 
 Examples are fixed for a corpus, format and length, whatever the seed, epoch or masking. An index of
 them has one row per example: first start, first length, second start, second length, is-random.
@@ -33,6 +33,7 @@ class Format:
         self.tokens = np.asarray(part.tokens)
         self.sentences, self.documents = np.asarray(part.sentence_starts), np.asarray(part.document_starts)
         self.has_pairs = name.endswith("-pair")
+        self.has_random_pairs = self.has_pairs and name != "consecutive-pair"
         self.budget = max_length - special_count(template, self.has_pairs)
 
     def index(self) -> Iterator[np.ndarray]:
@@ -41,6 +42,7 @@ class Format:
         steps: dict[str, tuple[Advance, Callable[[np.ndarray], np.ndarray]]] = {
             "segment-pair": (self._segment_pair, self._with_random_segments),
             "sentence-pair": (self._sentence_pair, self._with_second_sentences),
+            "consecutive-pair": (self._consecutive_pair, np.asarray),
         }
         advance, finish = steps.get(self.name, (self._sentences, np.asarray))
 
@@ -159,6 +161,18 @@ class Format:
         rows[random, 2] = start
         rows[random, 3] = np.minimum(wanted, self.documents[self._document_of(start) + 1] - start)
         return rows[:, :INDEX_COLUMNS]
+
+    def _consecutive_pair(self, at: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Two sentences or more, parted at a random sentence start. Either side can lose only its end, so
+        that their form doesn't give their order away. A sentence with no neighbour left is halved."""
+        first = self._sentence_of(at)
+        last = np.maximum(self._sentence_of(at + self.budget), first + 2)
+        final = self._sentence_of(ends)
+        last = np.where(last + 1 >= final, final, last)
+        stop, inner = self.sentences[last], first + 1 + below(last - first - 1, stream("segment split"), at)
+        split = np.where(last - first > 1, self.sentences[inner], (at + stop + 1) // 2)
+        kept, second_kept = fit_pair(split - at, stop - split, self.budget)
+        return np.stack([at, kept, split, second_kept, 0 * at], axis=1), stop
 
     def _sentence_pair(self, at: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         following = self._sentence_of(at) + 1

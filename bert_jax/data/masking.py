@@ -2,27 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from bert_jax.config.references import load_reference, located, reference_file
+from bert_jax.config.pieces import blaming, broken, call_with
+from bert_jax.config.references import load_reference
+from bert_jax.config.schedules import masking_rate
 from bert_jax.config.sections import MaskingConfig
 from bert_jax.data.examples import NO_TARGET, Examples, bounds_of, ranges
 from bert_jax.data.randomness import address, below, uniform
-from bert_jax.errors import UserError
 from bert_jax.tokenization import Tokenizer
 
 _ORDER, _ROUNDING, _SPAN, _ACTION, _REPLACEMENT = range(5)
 
-# Gives examples their targets. Each one's depend on its own tokens and its uint64 key alone.
-TargetMaker = Callable[[Examples, np.ndarray], Examples]
-
-
-def target_maker(objective: str, config: MaskingConfig, tokenizer: Tokenizer, fewest: int = 0) -> TargetMaker:
-    if objective == "next-token":
-        is_ordinary = _is_ordinary(tokenizer)
-        return lambda examples, keys: _with_next_tokens(examples, is_ordinary)
-    return OwnMasker(config, tokenizer) if config.function else Masker(config, tokenizer, fewest)
+# Gives examples their targets at a step of so many. Each one's depend on its tokens and its uint64 key.
+TargetMaker = Callable[[Examples, np.ndarray, int, int], Examples]
 
 
 def target_share(examples: Examples, tokenizer: Tokenizer) -> float:
@@ -40,9 +35,9 @@ def _is_ordinary(tokenizer: Tokenizer) -> np.ndarray:
     return is_ordinary
 
 
-def _with_next_tokens(examples: Examples, is_ordinary: np.ndarray) -> Examples:
+def with_next_tokens(examples: Examples, tokenizer: Tokenizer) -> Examples:
     targets = np.concatenate([examples.tokens[1:], examples.tokens[:1]])
-    targets[~is_ordinary.take(targets)] = NO_TARGET
+    targets[~_is_ordinary(tokenizer).take(targets)] = NO_TARGET
     targets[examples.bounds[1:] - 1] = NO_TARGET
     return replace(examples, targets=targets)
 
@@ -58,11 +53,16 @@ class Masker:
         self.config, self.tokenizer, self.mask_id, self.fewest = config, tokenizer, tokenizer.mask_id, fewest
         self.is_ordinary = _is_ordinary(tokenizer)
         self.ordinary_ids = np.flatnonzero(self.is_ordinary)
+        self.function: Any = config.function and load_reference(config.function)
 
-    def __call__(self, examples: Examples, keys: np.ndarray) -> Examples:
+    def __call__(self, examples: Examples, keys: np.ndarray, step: int = 0, steps: int = 1) -> Examples:
         """Masks each example. Its mask depends on its tokens and its uint64 key alone."""
         token_keys = address(keys.repeat(examples.lengths), examples.positions)
-        chosen = self._choose(examples, keys, token_keys)
+        rate = masking_rate(self.config, step, steps)
+        if self.function:
+            chosen = self._ask_function(examples, keys, rate=rate, step=step, steps=steps)
+        else:
+            chosen = self._choose(examples, keys, token_keys, rate)
         tokens, targets = examples.tokens.copy(), np.full_like(examples.tokens, NO_TARGET)
         targets[chosen] = tokens[chosen]
 
@@ -72,7 +72,9 @@ class Masker:
         tokens[swapped] = self.ordinary_ids[below(len(self.ordinary_ids), token_keys[swapped], _REPLACEMENT)]
         return replace(examples, tokens=tokens, targets=targets)
 
-    def _choose(self, examples: Examples, keys: np.ndarray, token_keys: np.ndarray) -> np.ndarray:
+    def _choose(
+        self, examples: Examples, keys: np.ndarray, token_keys: np.ndarray, rate: float
+    ) -> np.ndarray:
         """Takes units (tokens, words or spans) in random order until each example has its share.
 
         The unit that crosses the share is taken with the probability that keeps the mean rate exact,
@@ -81,7 +83,7 @@ class Masker:
         ordinary = self.is_ordinary.take(examples.tokens)
         candidates = ordinary.nonzero()[0]
         available = examples.count_in_each(candidates)
-        shares, rounding = self.config.rate * available, uniform(keys, _ROUNDING)
+        shares, rounding = rate * available, uniform(keys, _ROUNDING)
         if self.config.unit == "token":
             # All units have one size, so the number to take is known, and a sort does for an argsort.
             ranks = _ranks(token_keys[candidates], available)
@@ -109,30 +111,17 @@ class Masker:
         opens[examples.bounds[:-1]] = True
         return opens
 
-
-class OwnMasker(Masker):
-    """The targets are those that the user's `choose(tokens, rng, tokenizer)` marks in each example."""
-
-    def __init__(self, config: MaskingConfig, tokenizer: Tokenizer) -> None:
-        super().__init__(config, tokenizer)
-        self.function = load_reference(str(config.function))
-        self.file, self.name = reference_file(str(config.function)), str(config.function).rpartition(":")[2]
-
-    def _choose(self, examples: Examples, keys: np.ndarray, token_keys: np.ndarray) -> np.ndarray:
-        tokens, chosen = examples.tokens.copy(), np.empty(len(examples.tokens), bool)
-        bounds = examples.bounds.tolist()
-        for start, end, key in zip(bounds, bounds[1:], keys.tolist(), strict=False):
-            try:
-                marks = np.asarray(
-                    self.function(tokens[start:end], np.random.default_rng(key), self.tokenizer)
-                )
-            except Exception as error:
-                raise located(error, self.file) from None
-            if marks.dtype != bool or marks.shape != (end - start,):
-                line = getattr(getattr(self.function, "__code__", None), "co_firstlineno", 1)
-                raise UserError(
-                    f"{self.file}:{line}: {self.name} returned {marks.dtype} of shape {marks.shape} for "
-                    f"{end - start} tokens. Return one bool for each token."
-                )
-            chosen[start:end] = marks
-        return np.flatnonzero(chosen & self.is_ordinary[examples.tokens])
+    def _ask_function(self, examples: Examples, keys: np.ndarray, **offered: float) -> np.ndarray:
+        """The tokens that the user's `choose(tokens, rng, tokenizer)` marks in each example."""
+        marks = []
+        with blaming(self.config.function):
+            for tokens, key in zip(
+                np.split(examples.tokens.copy(), examples.bounds[1:-1]), keys, strict=False
+            ):
+                rng = np.random.default_rng(int(key))
+                own = np.asarray(call_with(self.function, tokens, rng, self.tokenizer, **offered))
+                if own.dtype != bool or own.shape != tokens.shape:
+                    found = f"{own.dtype} of shape {own.shape} for {len(tokens)} tokens"
+                    raise broken(self.function, f"returned {found}. Return one bool for each token.")
+                marks += own.tolist()
+        return np.flatnonzero(np.array(marks, bool) & self.is_ordinary[examples.tokens])

@@ -3,13 +3,13 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bert_jax.data.examples import Examples, bounds_of, ranges
+from bert_jax.data.examples import Examples, bounds_of, map_arrays, ranges
 
 
 class Batch(NamedTuple):
@@ -23,15 +23,43 @@ class Batch(NamedTuple):
     segments: Any
     positions: Any
     example_ids: Any
-    features: Any  # [rows, length, layers, hidden] or None
-    slot_ids: Any  # [example slots]
-    slot_places: Any  # of each example's first token
-    slot_weights: Any  # 1 / examples in all shards, so that weighted sums add up to a mean
-    labels: Any  # [example slots, ...] or None
-    target_ids: Any  # [target slots]
-    target_places: Any
-    target_weights: Any  # 1 / targets in all shards
-    targets: Any
+    extras: Mapping[str, Any] = {}  # each [rows, length, ...]
+    token_weights: Any = None  # [1]: 1 / tokens in all shards, so that weighted sums add up to a mean
+    slot_ids: Any = None  # [example slots]
+    slot_places: Any = None  # of each example's first token
+    slot_weights: Any = None  # 1 / examples in all shards
+    labels: Any = None  # [example slots, ...]
+    target_ids: Any = None  # [target slots]
+    target_places: Any = None
+    target_weights: Any = None  # 1 / targets in all shards
+    targets: Any = None
+
+    def example_mean(self, values: Any) -> Any:
+        """From [example slots], this shard's part of the mean over the whole step."""
+        return (values * self.slot_weights).sum()
+
+    def target_mean(self, values: Any) -> Any:
+        """The same from [target slots]."""
+        return (values * self.target_weights).sum()
+
+    def token_mean(self, values: Any) -> Any:
+        """The same from [rows, length]."""
+        return (values * (self.example_ids > 0) * self.token_weights).sum()
+
+    def at_targets(self, values: Any) -> Any:
+        """[rows, length, ...] -> [target slots, ...]."""
+        return values.reshape(-1, *values.shape[2:])[self.target_places]
+
+    def map(self, function: Callable[..., Any], *others: "Batch") -> "Batch":
+        """As `jax.tree.map`."""
+        return Batch(*map_arrays(function, self._asdict(), *(each._asdict() for each in others)).values())
+
+
+class Slots(NamedTuple):
+    """Outputs for packed rows. Either is None where the model has no such head."""
+
+    examples: Any  # [example slots, ...]
+    targets: Any  # [target slots, ...]
 
 
 @dataclass(frozen=True)
@@ -131,21 +159,17 @@ def pack(examples: Examples, rows: Rows, shape: Shape, multiple: int = 1) -> Bat
         return [ids, spread(places, where, size), weights, spread(values, where, size)]
 
     lengths, wanted = examples.lengths, examples.target_places
-    per_token = (
-        examples.tokens,
-        examples.segments,
-        examples.positions,
-        examples.owners + 1,
-        examples.features,
-    )
+    per_token = examples.tokens, examples.segments, examples.positions, examples.owners + 1
     places = ranges(shard * (shape.rows * shape.length) + first_places, lengths)
     target_counts = examples.count_in_each(wanted)
     target_places = wanted + (first_places - examples.bounds[:-1]).repeat(target_counts)
     targets = wanted if examples.targets is None else examples.targets[wanted]
-    return Batch(
-        *[spread(x, places, shape.rows, shape.length) for x in per_token],
-        *slots_for(np.ones_like(lengths), shape.example_slots, first_places, examples.labels),
-        *slots_for(target_counts, shape.target_slots, target_places, targets),
+    return Batch._make(
+        [spread(x, places, shape.rows, shape.length) for x in per_token]
+        + [{name: spread(x, places, shape.rows, shape.length) for name, x in examples.extras.items()}]
+        + [np.full((shards, 1), 1 / max(len(places), 1), np.float32)]
+        + slots_for(np.ones_like(lengths), shape.example_slots, first_places, examples.labels)
+        + slots_for(target_counts, shape.target_slots, target_places, targets)
     )
 
 
@@ -173,15 +197,16 @@ def _first_rows(rows: Rows, shape: Shape) -> np.ndarray:
         firsts.append(end)
 
 
-def as_part(batch: Batch, indices: np.ndarray, target_counts: np.ndarray) -> Batch:
+def as_part(batch: Batch, indices: np.ndarray, target_counts: np.ndarray, tokens: int) -> Batch:
     """Gives a batch of some of a step's examples, `indices`, the ids and weights of the whole step.
 
-    `target_counts` is [examples in the step].
+    `target_counts` is [examples in the step], and `tokens` is the number in the step.
     """
     targets = ranges(bounds_of(target_counts)[indices], target_counts[indices])
     example_ids, target_ids = (np.append(0, x + 1).astype(np.int32) for x in (indices, targets))
     return batch._replace(
         example_ids=example_ids[batch.example_ids],
+        token_weights=np.full_like(batch.token_weights, 1 / tokens),
         slot_ids=example_ids[batch.slot_ids],
         slot_weights=(batch.slot_ids > 0) * np.float32(1 / len(target_counts)),
         target_ids=target_ids[batch.target_ids],
@@ -193,7 +218,7 @@ def widen(batch: Batch, example_slots: int, target_slots: int) -> Batch:
     """Adds empty slots to each shard, up to these numbers."""
     sizes = dict.fromkeys(("slot_ids", "slot_places", "slot_weights", "labels"), example_slots)
     sizes |= dict.fromkeys(("target_ids", "target_places", "target_weights", "targets"), target_slots)
-    wider = {
+    wider: dict[str, Any] = {
         name: np.pad(x, [(0, 0), (0, size - x.shape[1]), *[(0, 0)] * (x.ndim - 2)])
         for name, size in sizes.items()
         if (x := getattr(batch, name)) is not None

@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bert_jax.config.references import is_reference
 from bert_jax.config.sections import PretrainConfig
 from bert_jax.data.corpus import Corpus
 from bert_jax.data.example_index import ExampleIndex, sampled
-from bert_jax.data.examples import Examples, concatenate
+from bert_jax.data.examples import Examples, concatenate, map_arrays
 from bert_jax.data.formats import Format
-from bert_jax.data.masking import target_maker, target_share
+from bert_jax.data.masking import Masker, TargetMaker, target_share
 from bert_jax.data.mixture import Member, Mixture
 from bert_jax.data.phase import Phase
 from bert_jax.data.randomness import address, stream
-from bert_jax.data.scored import heldout_examples, with_fixed_targets
+from bert_jax.data.scored import Sample, sample_of
 from bert_jax.errors import UserError
-
-__all__ = ["Draw", "PretrainingData", "heldout_examples"]
 
 _SEEN_TOKENS = 16_384
 _SHARE_STEPS = 32
@@ -34,11 +33,13 @@ class Draw(NamedTuple):
 class PretrainingData:
     """Steps hold batch_size × their phase's length in tokens, give or take an example, in any format."""
 
-    def __init__(self, text: Corpus | Mixture, config: PretrainConfig) -> None:
+    def __init__(
+        self, text: Corpus | Mixture, config: PretrainConfig, add_targets: TargetMaker | None = None
+    ) -> None:
         self.config, self.mixture = config, text if isinstance(text, Mixture) else Mixture.of(text)
         _require_known_tokens(self.mixture)
         data = config.data
-        self._add_targets = target_maker(config.objective, config.masking, self.mixture.tokenizer)
+        self._add_targets = add_targets or Masker(config.masking, self.mixture.tokenizer)
         self.long = self._phase("", data.max_length)
         self.short = self._phase("short ", data.short_length) if data.short_length else None
         self.tokens_per_step, self.num_tokens = self.long.tokens_per_step, self.long.num_tokens
@@ -50,8 +51,8 @@ class PretrainingData:
         self.total_tokens = sum(steps * phase.tokens_per_step for phase, steps in self._phases)
         self.epochs = sum(steps / (phase.num_tokens / phase.tokens_per_step) for phase, steps in self._phases)
         self.member_epochs: list[float] = np.sum([p.epochs(steps) for p, steps in self._phases], 0).tolist()
-        if config.masking.function:
-            self._try_own_function()
+        if own := config.masking.function or (is_reference(config.objective) and config.objective):
+            self._try_own_targets(own)
 
     def examples(self, step: int, seed: int) -> Examples:
         drawn = self.draw(step, seed)
@@ -73,7 +74,7 @@ class PretrainingData:
             ]
             if len(parts) > 1:
                 parts = [concatenate(parts).take(members.argsort(kind="stable").argsort())]
-            return self._add_targets(parts[0], keys[some])
+            return self._add_targets(parts[0], keys[some], step, self.steps)
 
         return Draw(picks.lengths, take)
 
@@ -84,12 +85,11 @@ class PretrainingData:
         sample = concatenate([each.take(np.arange(min(len(each.lengths), 64))) for each in drawn])
         return target_share(sample, self.mixture.tokenizer)
 
-    def seen_examples(self, max_length: int) -> Examples | None:
-        """Text that the run trains on more than once, if any, laid out and masked as held-out text is."""
+    def seen_sample(self, max_length: int) -> Sample | None:
+        """Text that the run trains on more than once, if any, laid out as held-out text is."""
         repeated = [member for member, epochs in enumerate(self.member_epochs) if epochs > 1]
         count = _SEEN_TOKENS // (max_length * max(1, len(repeated)))
-        chosen = [self._seen_rows(member, max(1, count), max_length) for member in repeated]
-        return with_fixed_targets(chosen, self.mixture.tokenizer, self.config.objective) if chosen else None
+        return sample_of([self._seen_rows(member, max(1, count), max_length) for member in repeated])
 
     def _seen_rows(self, member: int, count: int, max_length: int) -> tuple[Format, np.ndarray]:
         phase, steps = max(self._phases, key=lambda each: each[0].epochs(each[1])[member])
@@ -121,14 +121,14 @@ class PretrainingData:
 
     def _index(self, member: Member, length: int) -> ExampleIndex:
         data = self.config.data
-        if data.has_pairs and member.text.num_documents < 2:
+        layout = Format(member.text, data.format, length, self.mixture.tokenizer.template)
+        if layout.has_random_pairs and member.text.num_documents < 2:
             raise UserError(
                 f"data.format={data.format} draws random segments from other documents, but {member.name} "
                 "has only one document to train on. If blank lines part its documents, read the raw text "
                 "with --set data.layout=paragraphs (for prepare, --layout paragraphs); if each line is one, "
                 "with data.layout=lines. Or use data.format=full-sentences with nsp=false."
             )
-        layout = Format(member.text, data.format, length, self.mixture.tokenizer.template)
         return ExampleIndex.of(layout, (member.identity, data.format, length))
 
     def _steps_per_epoch(self) -> float:
@@ -138,20 +138,23 @@ class PretrainingData:
         share = self.config.data.short_share
         return 1 / (share * self.short.tokens_per_step / self.short.num_tokens + (1 - share) / long)
 
-    def _try_own_function(self) -> None:
+    def _try_own_targets(self, own: str) -> None:
         for step in {0, self.short_steps}:
             drawn = self.draw(step, self.config.seed)
             some = np.arange(min(len(drawn.lengths), 256))
             first, again = drawn.take(some), drawn.take(some[::-1]).take(some[::-1])
-            if not first.target_counts.any():
+            if self.config.masking.function and not first.target_counts.any():
                 raise UserError(
-                    f"{self.config.masking.function} chose no target in {len(some)} examples. "
-                    "Return True for the tokens to predict."
+                    f"{own} chose no target in {len(some)} examples. Return True for the tokens to predict."
                 )
-            if not np.array_equal(np.asarray(first.targets), np.asarray(again.targets)):
+            if not np.array_equal(first.lengths, drawn.lengths[some]):
+                raise UserError(f"{own} changed the examples' number or lengths. Keep both.")
+            same: list[bool] = []
+            map_arrays(lambda *pair, same=same: same.append(np.array_equal(*pair)), vars(first), vars(again))
+            if not all(same):
                 raise UserError(
-                    f"{self.config.masking.function} chose other targets when asked again, so the run "
-                    "could not be repeated or resumed. Take all randomness from its argument rng."
+                    f"{own} chose other targets when asked again, so the run could not be repeated or "
+                    "resumed. Take each example's randomness from its own rng or key."
                 )
 
 

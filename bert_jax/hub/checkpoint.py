@@ -9,7 +9,7 @@ from safetensors import safe_open
 
 from bert_jax.errors import UserError
 from bert_jax.hub.folder import weight_files
-from bert_jax.models.tensor_files import check_tensors
+from bert_jax.tensor_files import check_tensors
 
 _BUFFERS = (".position_ids", ".token_type_ids", "inv_freq")
 

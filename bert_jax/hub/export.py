@@ -15,9 +15,10 @@ from bert_jax.hub.folder import CONFIG, INDEX, OWN_SETTINGS, WEIGHTS, sentence_f
 from bert_jax.hub.sentence_export import SENTENCE_SETTINGS, activation_field, write_sentence_files
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.encoder import sinusoids
-from bert_jax.models.model import Transformer, param_shapes
-from bert_jax.models.tensor_files import save_tensors
+from bert_jax.models.initialization import param_shapes
+from bert_jax.models.model import Transformer
 from bert_jax.outputs import mark_as_ours, refuse_overwrite
+from bert_jax.tensor_files import save_tensors
 from bert_jax.tokenization import TOKENIZER_FILES
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ _PROBLEM_TYPES = {
     "regress": "regression",
 }
 # Switches that leave the outputs as they are, or that zeros in the exported weights stand in for.
-_HARMLESS = {"dropout", "head_dropout", "position_offset", "segment_vocab_size"}
+_HARMLESS = {"init", "dropout", "head_dropout", "position_offset", "segment_vocab_size"}
 _HARMLESS |= {"norm_bias", "attention_bias", "mlp_bias", "head_bias"}
 
 
@@ -38,6 +39,10 @@ def export(bundle: Bundle, folder: str | Path, overwrite: bool = False) -> None:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} already exists and is not a folder. Choose another name.")
     refuse_overwrite(folder, overwrite)
+    if own := next(iter(bundle.spec.own_pieces), None):
+        raise UserError(
+            f"transformers has no equivalent of your own model.{own}. bert_jax itself loads the model."
+        )
     if bundle.heads.features:
         raise UserError(
             f"transformers has no head on frozen features (heads.features={bundle.heads.features}). "

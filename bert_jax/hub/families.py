@@ -1,6 +1,5 @@
 """The config.json of each family in transformers, to and from `EncoderSpec`."""
 
-import typing
 from typing import Any
 
 from bert_jax.config.spec import EncoderSpec
@@ -140,10 +139,8 @@ def read_spec(config: Config, task: str = "") -> EncoderSpec:
     if family == "modernbert":
         switches |= _read_rope_thetas(config)
         switches["windows"] = _read_windows(config, switches["num_layers"])
-    for name, value in switches.items():
-        choices = typing.get_args(EncoderSpec.__annotations__[name])
-        if isinstance(value, str) and value not in choices:
-            raise _unsupported(_FIELDS[family][name][0], value)
+    if switches.get("pooling", "cls") not in ("cls", "mean"):
+        raise _unsupported("classifier_pooling", switches["pooling"])
     return EncoderSpec(**switches | _FIXED.get(family, {}))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bert_jax import storage
+from bert_jax.config.spec import OWN_PIECES
 from bert_jax.errors import UserError
 from bert_jax.hub.families import Config, read_spec
 from bert_jax.tokenization import TOKENIZER_FILES
@@ -41,6 +42,21 @@ def read_config(folder: Path) -> Config:
         with blaming(path):
             read_spec(config)
     return config
+
+
+def named_pieces(model: object, config: Config, code: Iterable[str | Path]) -> dict[str, str]:
+    """A saved model's own pieces, in the files or modules that the user has named. No other code runs."""
+    named, found = {Path(place).name: Path(place) for place in code}, {}
+    for setting in OWN_PIECES if is_ours(config) else ():
+        place, _, name = str(config["encoder"].get(setting)).rpartition(":")
+        if place and place not in named:
+            raise UserError(
+                f"{model} was trained with its own model.{setting}, {place}:{name}, and loading runs no code "
+                f"that you have not named. Add --code {place}, with its path (in Python or a study: code)."
+            )
+        if place:
+            found[setting] = f"{named[place].resolve() if place.endswith('.py') else place}:{name}"
+    return found
 
 
 @contextlib.contextmanager

@@ -2,37 +2,42 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from bert_jax import storage
+from bert_jax.backend import Params
+from bert_jax.config.pieces import blaming as blaming_pieces
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.errors import UserError
 from bert_jax.hub import names
 from bert_jax.hub.checkpoint import Checkpoint
 from bert_jax.hub.families import Config, family_of, head_activation, read_spec
-from bert_jax.hub.folder import CONFIG, OWN_SETTINGS, blaming, is_ours, read_config
+from bert_jax.hub.folder import CONFIG, OWN_SETTINGS, blaming, is_ours, named_pieces, read_config
 from bert_jax.hub.locate import locate
 from bert_jax.hub.sentence import SentenceFiles
 from bert_jax.models.bundle import Bundle, load_bundle
-from bert_jax.models.model import Params, Transformer, param_shapes
+from bert_jax.models.initialization import param_shapes
+from bert_jax.models.model import Transformer
 
 logger = logging.getLogger(__name__)
 
 _CLASSIFIERS = {"classify": "example", "choice": "example", "tag": "token", "qa": "token"}
 
 
-def load_model(name: str) -> Bundle:
+def load_model(name: str, code: Iterable[str | Path] = ()) -> Bundle:
     """The model for a hub name, a model's folder or a run's folder."""
-    return read_model(locate(name), name)
+    return read_model(locate(name), name, code)
 
 
-def read_model(folder: Path, name: str) -> Bundle:
+def read_model(folder: Path, name: str, code: Iterable[str | Path] = ()) -> Bundle:
     """The model in a folder that `locate` gave for `name`."""
     config = read_config(folder)
-    bundle = _load_ours(folder) if is_ours(config) else _load_published(name, folder, config)
+    pieces = named_pieces(name, config, code)
+    bundle = _load_ours(folder, pieces) if is_ours(config) else _load_published(name, folder, config)
     if bundle.tokenizer.vocab_size > bundle.spec.vocab_size:
         raise UserError(
             f"{folder}: the tokenizer has {bundle.tokenizer.vocab_size:,} ids, but the model has embeddings "
@@ -41,13 +46,14 @@ def read_model(folder: Path, name: str) -> Bundle:
     return bundle
 
 
-def _load_ours(folder: Path) -> Bundle:
+def _load_ours(folder: Path, pieces: dict[str, str]) -> Bundle:
     try:
-        bundle = load_bundle(folder)
+        bundle = load_bundle(folder, pieces)
     except (KeyError, TypeError) as error:
         raise UserError(f"{folder / CONFIG} has a missing or unknown field ({error}). Restore it.") from None
     found = {name: weight.shape for name, weight in flatten_dict(bundle.params, sep="/").items()}
-    expected = param_shapes(Transformer(bundle.spec, bundle.heads))
+    with blaming_pieces(*pieces.values()):
+        expected = param_shapes(Transformer(bundle.spec, bundle.heads))
     for name in sorted(found.keys() | expected.keys()):
         if found.get(name) != expected.get(name):
             raise UserError(

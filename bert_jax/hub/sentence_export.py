@@ -7,7 +7,7 @@ from bert_jax.hub.families import Config
 from bert_jax.hub.folder import CONFIG, MODULES, SENTENCE_CONFIG, TRANSFORMER_CONFIGS, WEIGHTS
 from bert_jax.hub.sentence import ACTIVATIONS, POOLING_FLAGS, read_pooling
 from bert_jax.models.bundle import Bundle
-from bert_jax.models.tensor_files import save_tensors
+from bert_jax.tensor_files import save_tensors
 
 SENTENCE_SETTINGS = ("prompts", "prompt", "query_prompt", "document_prompt", "similarity", "activation")
 

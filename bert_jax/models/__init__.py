@@ -1,1 +1,1 @@
-"""The one encoder and its heads."""
+"""What a paper would draw: the encoder and its heads, as plain Linen modules."""

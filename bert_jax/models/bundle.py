@@ -9,12 +9,12 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError, safe_open
 
+from bert_jax.backend import Params
 from bert_jax.config.spec import DenseSpec, EmbeddingSpec, EncoderSpec, HeadSpec
 from bert_jax.data.seen import Seen
 from bert_jax.errors import UserError
-from bert_jax.models.model import Params
-from bert_jax.models.tensor_files import check_tensors, save_tensors
 from bert_jax.storage import read_versioned, write_json
+from bert_jax.tensor_files import check_tensors, save_tensors
 from bert_jax.tokenization import Tokenizer
 
 FORMAT_VERSION = 2
@@ -54,9 +54,12 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
     bundle.tokenizer.save(folder, segment_ids=bundle.spec.segment_vocab_size > 1)
     if bundle.seen.trained.size or not bundle.seen.complete:
         save_params({name: np.atleast_1d(x) for name, x in vars(bundle.seen).items()}, folder / _SEEN)
+    pieces = {
+        key: Path(x).name for key, x in vars(bundle.spec).items() if ":" in str(x)
+    }  # without their paths
     config = {
         "format_version": FORMAT_VERSION,
-        "encoder": dataclasses.asdict(bundle.spec),
+        "encoder": dataclasses.asdict(bundle.spec) | pieces,
         "heads": dataclasses.asdict(bundle.heads),
         "task": bundle.task,
         "labels": bundle.labels,
@@ -65,7 +68,8 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
     write_json(folder / "config.json", config)
 
 
-def load_bundle(folder: Path) -> Bundle:
+def load_bundle(folder: Path, pieces: dict[str, str]) -> Bundle:
+    """`pieces` are the references that take the place of the stored ones."""
     config = read_versioned(folder / "config.json", FORMAT_VERSION)
     seen, settings = Seen(), config["settings"]
     if config["format_version"] == 1:
@@ -75,7 +79,7 @@ def load_bundle(folder: Path) -> Bundle:
         found = load_params(folder / _SEEN)
         seen = Seen(found["trained"], found["chosen"], bool(found["complete"][0]))
     return Bundle(
-        spec=EncoderSpec(**config["encoder"] | {"windows": tuple(config["encoder"]["windows"])}),
+        spec=EncoderSpec(**config["encoder"] | pieces | {"windows": tuple(config["encoder"]["windows"])}),
         heads=_heads(config["heads"]),
         params=load_params(folder / "model.safetensors"),
         tokenizer=Tokenizer.load(folder),

@@ -1,53 +1,31 @@
-"""The one encoder. Every family is a setting of `EncoderSpec`."""
+"""The Transformer encoder. BERT, RoBERTa and ModernBERT are settings of `EncoderSpec`.
 
-import contextlib
-import functools
-from collections.abc import Iterator
-from contextvars import ContextVar
-from typing import NamedTuple
+BERT: Devlin et al. 2019, arXiv 1810.04805. RoBERTa: Liu et al. 2019, arXiv 1907.11692.
+ModernBERT: Warner et al. 2024, arXiv 2412.13663.
+"""
 
-import jax
+from typing import Any, NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 from jax import Array
 
+from bert_jax.backend import Backend
+from bert_jax.backend.attention import TokenLayout
+from bert_jax.backend.dense import Dense
+from bert_jax.backend.dropout import dropout, fold_in
+from bert_jax.backend.weights import normal_param
+from bert_jax.config.pieces import broken, call_with, resolve
 from bert_jax.config.spec import EncoderSpec
-from bert_jax.models.attention import Attention, Places, rotate
-from bert_jax.models.hardware import attention_backend
-from bert_jax.models.ops import ACTIVATIONS, Dense, Precision, activation_type, address, dropout, normal
-
-_remat = ContextVar("remat", default=False)
-
-
-@contextlib.contextmanager
-def rematerialising(on: bool) -> Iterator[None]:
-    """An encoder that is traced in the block keeps only each layer's input for the gradient."""
-    token = _remat.set(on)
-    try:
-        yield
-    finally:
-        _remat.reset(token)
-
-
-class Inputs(NamedTuple):
-    """Packed rows; all are int32 [rows, length]."""
-
-    tokens: Array
-    segments: Array
-    positions: Array  # restart at 0 with each example
-    example_ids: Array  # 0 is padding
+from bert_jax.data.packing import Batch
+from bert_jax.models.layers import Mlp, SelfAttention, Sublayer, normalize
 
 
 class Encoding(NamedTuple):
     last: Array  # [rows, length, hidden], or [kept, hidden]
-    hidden_states: tuple[Array, ...]  # the embeddings, then each layer's output; the final one is `last`
-    attentions: tuple[Array, ...]  # [rows, heads, length, length] for each layer, if asked for
-
-
-def layer_norm(spec: EncoderSpec, name: str, result: Precision = "float32") -> nn.LayerNorm:
-    """It computes in float32, whatever it is given."""
-    return nn.LayerNorm(spec.norm_eps, result, use_bias=spec.norm_bias, use_fast_variance=False, name=name)
+    hidden_states: tuple[Array, ...]  # the embeddings, then each block's output; the final one is `last`
+    attentions: tuple[Array, ...]  # [rows, heads, length, length] for each block, if asked for
 
 
 def sinusoids(length: int, size: int) -> np.ndarray:
@@ -58,138 +36,119 @@ def sinusoids(length: int, size: int) -> np.ndarray:
 
 
 class Embeddings(nn.Module):
+    """Packed rows -> [rows, length, embedding size]: the sum over token, segment and position."""
+
     spec: EncoderSpec
 
     @nn.compact
-    def __call__(self, inputs: Inputs) -> Array:
+    def __call__(self, batch: Batch) -> Array:
         spec = self.spec
 
         def look_up(name: str, size: int, ids: Array) -> Array:
-            table = self.param(name, normal(spec.init_std), (size, spec.hidden_size))
+            table = normal_param(self, name, spec.init_std, (size, spec.embedding_width))
             # An id past the table gives NaN, where plain indexing would clamp it silently.
             return jnp.take(table, ids, axis=0)
 
-        x = look_up("tokens", spec.vocab_size, inputs.tokens)
+        x = look_up("tokens", spec.vocab_size, batch.tokens)
         if spec.segment_vocab_size:
-            segments = inputs.segments if spec.segment_vocab_size > 1 else jnp.zeros_like(inputs.segments)
+            segments = batch.segments if spec.segment_vocab_size > 1 else jnp.zeros_like(batch.segments)
             x += look_up("segments", spec.segment_vocab_size, segments)
         if spec.positions == "learned":
             offset = spec.position_offset
-            x += look_up("positions", spec.max_positions + offset, inputs.positions + offset)
+            x += look_up("positions", spec.max_positions + offset, batch.positions + offset)
         elif spec.positions == "sinusoidal":
-            x += jnp.take(sinusoids(spec.max_positions, spec.hidden_size), inputs.positions, axis=0)
-        return layer_norm(spec, "norm")(x) if spec.embedding_norm else x
+            x += jnp.take(sinusoids(spec.max_positions, spec.embedding_width), batch.positions, axis=0)
+        return normalize(spec, "norm", x) if spec.embedding_norm else x
 
 
-class Layer(nn.Module):
+class Block(nn.Module):
+    """Attention, then an MLP. Each has a residual connection, and a norm before it or after it."""
+
     spec: EncoderSpec
+    backend: Backend
     index: int
-    precision: Precision
 
     @nn.compact
     def __call__(
-        self, x: Array, places: Places, keep: Array | None, attention_map: bool
+        self, x: Array, layout: TokenLayout, keep: Array | None, with_map: bool
     ) -> tuple[Array, Array | None]:
         """x is [rows × length, hidden]; with `keep`, only those tokens are finished and returned."""
         spec, pre_norm = self.spec, self.spec.norm_placement == "pre"
-        keys = None if places.dropout_keys is None else places.dropout_keys.ravel()
+        keys = None if layout.dropout_keys is None else layout.dropout_keys.ravel()
 
-        norm = functools.partial(layer_norm, spec, result=activation_type(self.precision))
+        def norm(name: str, x: Array) -> Array:
+            return normalize(spec, name, x).astype(self.backend.activation_type)
+
         already_normed = self.index == 0 and spec.embedding_norm
-        h = norm("attention_norm")(x) if pre_norm and not already_normed else x
-        h, probabilities = self._attend(h, places, keep, attention_map)
+        h = norm("attention_norm", x) if pre_norm and not already_normed else x
+        h, probabilities = self._attend(h, layout, keep, with_map)
         if keep is not None:
             x, keys = x[keep], None if keys is None else keys[keep]
-        h = self._dense("attention_out", spec.hidden_size, spec.attention_bias)(h)
         x += dropout(h.astype(jnp.float32), spec.dropout, keys, f"{self.index}/attention_out")
-        if not pre_norm:
-            x = norm("attention_norm")(x)
+        x = x if pre_norm else norm("attention_norm", x)
 
-        h = self._mlp(norm("mlp_norm")(x) if pre_norm else x)
+        h = _same_shape(self._sublayer("mlp", Mlp), norm("mlp_norm", x) if pre_norm else x)
         x += dropout(h.astype(jnp.float32), spec.dropout, keys, f"{self.index}/mlp_out")
-        return x if pre_norm else norm("mlp_norm")(x), probabilities
-
-    @nn.nowrap
-    def _dense(self, name: str, features: int, use_bias: bool) -> Dense:
-        return Dense(features, use_bias, self.spec.init_std, self.precision, narrow=True, name=name)
+        return x if pre_norm else norm("mlp_norm", x), probabilities
 
     @nn.nowrap
     def _attend(
-        self, x: Array, places: Places, keep: Array | None, attention_map: bool
+        self, x: Array, layout: TokenLayout, keep: Array | None, with_map: bool
     ) -> tuple[Array, Array | None]:
-        spec, window, width = self.spec, self.spec.window(self.index), self.spec.hidden_size
-        backend = attention_backend(spec, self.precision)
-        attention = Attention(
-            window, spec.causal, spec.attention_dropout, self.precision, f"{self.index}/map", backend
-        )
-        project = self._dense("qkv", 3 * width, spec.attention_bias)
-
-        def by_head(part: Array, where: Places, turned: bool = True) -> Array:
-            part = part.reshape(*where.positions.shape, spec.num_heads, spec.head_size).swapaxes(1, 2)
-            theta = spec.local_rope_theta if window else spec.rope_theta
-            return rotate(part, where.positions, theta) if turned and spec.positions == "rotary" else part
-
-        if keep is not None and len(keep) <= places.positions.shape[1]:
-            # So few tokens are kept that it is cheaper for them alone to ask, of all rows as if of one.
-            seen = jax.tree.map(lambda each: each.reshape(1, -1), places)
-            asking = jax.tree.map(lambda each: each[:, keep], seen)
-            query = by_head(project(x[keep], slice(width)), asking)
-            key, value = (project(x, slice(part * width, (part + 1) * width)) for part in (1, 2))
-            out = attention.dense(query, by_head(key, seen), by_head(value, seen, turned=False), asking, seen)
-            return out.swapaxes(1, 2).reshape(-1, width), None
-
-        query, key, value = jnp.split(project(x), 3, axis=-1)
-        query, key, value = by_head(query, places), by_head(key, places), by_head(value, places, turned=False)
-        out = attention(query, key, value, places).swapaxes(1, 2).reshape(x.shape)
-        probabilities = attention.probabilities(query, key, places, places) if attention_map else None
-        return out if keep is None else out[keep], probabilities
+        attention = self._sublayer("attention", SelfAttention)
+        if type(attention).__call__ is SelfAttention.__call__:
+            return attention.attend(x, layout, keep, with_map)
+        out = _same_shape(attention, x.reshape(*layout.positions.shape, -1), layout).reshape(x.shape)
+        return out if keep is None else out[keep], None
 
     @nn.nowrap
-    def _mlp(self, x: Array) -> Array:
-        spec, stored = self.spec, activation_type(self.precision)
+    def _sublayer(self, name: str, standard: type[Sublayer]) -> Any:
+        kind = resolve(getattr(self.spec, name), {"standard": standard})
+        module = call_with(kind, self.spec, backend=self.backend, index=self.index, name=name)
+        if isinstance(module, Sublayer):
+            nn.share_scope(self, module)
+        return module
 
-        def activate(h: Array, gate: Array | int = 1) -> Array:
-            return (ACTIVATIONS[spec.activation](h.astype(jnp.float32)) * gate).astype(stored)
 
-        names = ("mlp_in", "mlp_gate")[: 1 + spec.gated_mlp]
-        inner = (self._dense(name, spec.mlp_size, spec.mlp_bias)(x) for name in names)
-        # Left alone, the compiler would keep float32 values for the gradient, at twice the size.
-        h = (jax.checkpoint(activate) if stored == "bfloat16" else activate)(*inner)
-        return self._dense("mlp_out", spec.hidden_size, spec.mlp_bias)(h)
+def _same_shape(module: nn.Module, x: Array, *others: Any) -> Array:
+    if (shape := getattr(out := module(x, *others), "shape", None)) != x.shape:
+        raise broken(type(module), f"gave {shape or type(out).__name__} for {x.shape}. Keep the shape.")
+    return out
 
 
 class Encoder(nn.Module):
     spec: EncoderSpec
-    precision: Precision = "float32"
+    backend: Backend = Backend()
+    shared_embeddings: Embeddings | None = None  # another encoder's
+
+    def setup(self) -> None:
+        self.embeddings = self.shared_embeddings or Embeddings(self.spec)
 
     @nn.compact
     def __call__(
-        self,
-        inputs: Inputs,
-        dropout_key: Array | None = None,
-        keep: Array | None = None,
-        attentions: bool = False,
+        self, batch: Batch, key: Array | None = None, keep: Array | None = None, attentions: bool = False
     ) -> Encoding:
         """Encodes packed rows.
 
-        `dropout_key` is a uint32 scalar; None switches dropout off. `keep` [kept] indexes the flattened
-        rows: all states are then [kept, hidden], which spares most of the last layer's work.
+        `key` is a uint32 scalar; None switches dropout off. `keep` [kept] indexes the flattened rows:
+        all states are then [kept, hidden], which spares most of the last block's work.
         """
-        spec = self.spec
-        keys = None if dropout_key is None else address(dropout_key, inputs.example_ids, inputs.positions)
-        places = Places(inputs.example_ids, inputs.positions, keys)
-        x = dropout(Embeddings(spec, name="embeddings")(inputs), spec.dropout, keys, "embeddings")
+        spec, backend = self.spec, self.backend
+        keys = fold_in(backend, key, batch.example_ids, batch.positions)
+        x = dropout(self.embeddings(batch), spec.dropout, keys, "embeddings")
+        if spec.embedding_width != spec.hidden_size:
+            x = Dense(spec.hidden_size, True, spec.init_std, backend, name="embedding_projection")(x)
         shape, x = x.shape, x.reshape(-1, spec.hidden_size)
 
-        kind = nn.remat(Layer, static_argnums=(4,)) if _remat.get() else Layer
+        kind = nn.remat(Block, static_argnums=(4,)) if backend.remat else Block
         states, maps = [], []
         for index in range(spec.num_layers):
             states.append((x.reshape(shape) if keep is None else x[keep]).astype(jnp.float32))
-            layer = kind(spec, index, self.precision, name=f"layer_{index}")
-            x, probabilities = layer(x, places, keep if index == spec.num_layers - 1 else None, attentions)
-            if probabilities is not None:
-                maps.append(probabilities)
+            layout = TokenLayout(batch.example_ids, batch.positions, keys, spec.window(index), spec.causal)
+            block = kind(spec, backend, index, name=f"layer_{index}")
+            x, probabilities = block(x, layout, keep if index == spec.num_layers - 1 else None, attentions)
+            maps += [] if probabilities is None else [probabilities]
         if spec.norm_placement == "pre":
-            x = layer_norm(spec, "final_norm")(x)
+            x = normalize(spec, "final_norm", x)
         last = (x.reshape(shape) if keep is None else x).astype(jnp.float32)
         return Encoding(last, (*states, last), tuple(maps))

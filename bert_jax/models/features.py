@@ -1,12 +1,15 @@
-"""What reads a frozen encoder's layers: a concatenation or weighted sum, then optionally a BiLSTM."""
+"""What reads a frozen encoder's layers, as in BERT's Table 7: joined or weighted, then a BiLSTM."""
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
+from bert_jax.backend import Backend
+from bert_jax.backend.dense import Dense
+from bert_jax.backend.matmul import matmul
+from bert_jax.backend.weights import normal_param
 from bert_jax.config.spec import HeadSpec
-from bert_jax.models.ops import Dense, Precision, normal, product
 
 _LAYERS = {
     "embeddings": slice(1),
@@ -31,19 +34,20 @@ class Lstm(nn.Module):
 
     size: int
     reverse: bool
-    precision: Precision
+    backend: Backend
 
     @nn.compact
     def __call__(self, x: Array, example_ids: Array) -> Array:
         """[rows, length, inputs] -> [rows, length, size]."""
-        from_input = Dense(4 * self.size, True, x.shape[-1] ** -0.5, self.precision, name="input")(x)
-        recurrent = self.param("recurrent", normal(self.size**-0.5), (self.size, 4 * self.size))
+        # Nothing normalises these layers, so small weights would let the signal fade.
+        from_input = Dense(4 * self.size, True, x.shape[-1] ** -0.5, self.backend, name="input")(x)
+        recurrent = normal_param(self, "recurrent", self.size**-0.5, (self.size, 4 * self.size))
 
         def advance(carried: _Carried, given: tuple[Array, Array]) -> tuple[_Carried, Array]:
             gates, ids = given
             cell, out = (jnp.where((ids == carried[2])[:, None], state, 0) for state in carried[:2])
             write, forget, value, read = jnp.split(
-                gates + product("ri,io->ro", out, recurrent, self.precision), 4, 1
+                gates + matmul("ri,io->ro", out, recurrent, self.backend), 4, 1
             )
             cell = nn.sigmoid(forget) * cell + nn.sigmoid(write) * jnp.tanh(value)
             out = nn.sigmoid(read) * jnp.tanh(cell)
@@ -57,7 +61,7 @@ class Lstm(nn.Module):
 
 class FeatureReader(nn.Module):
     heads: HeadSpec
-    precision: Precision
+    backend: Backend
 
     @nn.compact
     def __call__(self, layers: Array, example_ids: Array) -> Array:
@@ -69,9 +73,7 @@ class FeatureReader(nn.Module):
             x = layers.reshape(*layers.shape[:2], -1)
         for depth in range(2 if self.heads.lstm_size else 0):
             directions = (
-                Lstm(self.heads.lstm_size // 2, reverse, self.precision, name=f"{name}_{depth}")(
-                    x, example_ids
-                )
+                Lstm(self.heads.lstm_size // 2, reverse, self.backend, name=f"{name}_{depth}")(x, example_ids)
                 for name, reverse in (("forward", False), ("backward", True))
             )
             x = jnp.concatenate(list(directions), axis=-1)

@@ -1,24 +1,27 @@
-"""The encoder with its heads, and their initial weights."""
+"""The encoder with its heads."""
 
 import functools
-import zlib
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import linen as nn
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
+from bert_jax.backend import Backend, Precision
+from bert_jax.backend.dense import Dense
+from bert_jax.backend.dropout import dropout, fold_in
+from bert_jax.backend.hardware import detect_backend
+from bert_jax.backend.matmul import matmul
+from bert_jax.backend.weights import normal_param
+from bert_jax.config.sections import PrecisionChoice
 from bert_jax.config.spec import EncoderSpec, HeadSpec
-from bert_jax.data.packing import Batch
-from bert_jax.models.embedding import Projection, pool
-from bert_jax.models.encoder import Encoder, Inputs, layer_norm
+from bert_jax.data.packing import Batch, Slots
+from bert_jax.models.encoder import Embeddings, Encoder
 from bert_jax.models.features import FeatureReader, select_layers
-from bert_jax.models.ops import ACTIVATIONS, Dense, Precision, address, dropout, normal, product
-
-Params = dict[str, Any]
+from bert_jax.models.layers import ACTIVATIONS, activate, normalize
+from bert_jax.models.pooling import Projection, example_means, pool, slots_of_tokens
 
 
 class Outputs(NamedTuple):
@@ -32,24 +35,20 @@ class Outputs(NamedTuple):
     mlm_logits: Array | None  # [batch, length, vocab]
     nsp_logits: Array | None  # [batch, 2]; class 1 is "random"
     embeddings: Array | None = None  # [batch, size]: a bi-encoder's, with any prompt pooled too
-
-
-class Slots(NamedTuple):
-    """Outputs for packed rows. Either is None where the model has no such head."""
-
-    examples: Any  # [example slots, ...]
-    targets: Any  # [target slots, ...]
+    rtd_logits: Array | None = None  # [batch, length]: ELECTRA's, above 0 for "replaced"
 
 
 class Transform(nn.Module):
+    """What precedes BERT's decoder: [..., hidden] -> [..., embedding size]."""
+
     spec: EncoderSpec
-    precision: Precision
+    backend: Backend
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         spec = self.spec
-        x = Dense(spec.hidden_size, spec.head_bias, spec.init_std, self.precision, name="dense")(x)
-        return layer_norm(spec, "norm")(ACTIVATIONS[spec.activation](x))
+        x = Dense(spec.embedding_width, spec.head_bias, spec.init_std, self.backend, name="dense")(x)
+        return normalize(spec, "norm", activate(spec, x))
 
 
 class Transformer(nn.Module):
@@ -57,25 +56,38 @@ class Transformer(nn.Module):
 
     spec: EncoderSpec
     heads: HeadSpec = HeadSpec()
-    precision: Precision = "float32"
+    backend: Backend = Backend()
+    embeddings: Embeddings | None = None  # another model's, to share
+
+    @classmethod
+    def on_devices(
+        cls, spec: EncoderSpec, heads: HeadSpec, precision: PrecisionChoice = "auto", remat: bool = False
+    ) -> Self:
+        """With the backend that suits the devices at hand."""
+        return cls(spec, heads, detect_backend(spec, precision, remat))
+
+    @property
+    def precision(self) -> Precision:
+        return self.backend.precision
 
     def setup(self) -> None:
+        """A layer has weights only if it is called."""
         spec = self.spec
-        dense = functools.partial(Dense, use_bias=True, init_std=spec.init_std, precision=self.precision)
-        self.encoder = Encoder(spec, self.precision)
+        dense = functools.partial(Dense, use_bias=True, init_std=spec.init_std, backend=self.backend)
+        self.encoder = Encoder(spec, self.backend, self.embeddings)
         self.pooler = dense(spec.hidden_size)
-        self.transform = Transform(spec, self.precision)
-        self.reader = FeatureReader(self.heads, self.precision)
+        self.transform = Transform(spec, self.backend)
+        self.reader = FeatureReader(self.heads, self.backend)
         self.nsp = dense(2)
         self.classifier = dense(self.heads.num_outputs)
+        self.rtd_dense, self.rtd_out = dense(spec.hidden_size), dense(1)
         if self.heads.embedding:
             self.projection = Projection(self.heads.embedding, spec.init_std)
         if self.heads.mlm:
             self.decoder_bias = self.param("decoder_bias", nn.initializers.zeros, (spec.vocab_size,))
             if not spec.tie_embeddings:
-                self.decoder = self.param(
-                    "decoder", normal(spec.init_std), (spec.vocab_size, spec.hidden_size)
-                )
+                shape = spec.vocab_size, spec.embedding_width
+                self.decoder = normal_param(self, "decoder", spec.init_std, shape)
 
     def __call__(
         self,
@@ -93,80 +105,100 @@ class Transformer(nn.Module):
                 f"Rows of {length} tokens are past this model's {self.spec.max_positions} positions."
             )
         real = jnp.ones((rows, length), bool) if attention_mask is None else jnp.asarray(attention_mask) > 0
-        ids = jnp.arange(1, rows + 1)
-        inputs = Inputs(
-            tokens=input_ids,
-            segments=jnp.zeros_like(input_ids) if token_type_ids is None else token_type_ids,
-            positions=jnp.broadcast_to(jnp.arange(length), (rows, length)),
-            example_ids=real * ids[:, None],
+        ids, places = jnp.arange(1, rows + 1), jnp.arange(rows * length).reshape(rows, length)
+        segments = jnp.zeros_like(input_ids) if token_type_ids is None else token_type_ids
+        batch = Batch(
+            input_ids, segments, places % length, real * ids[:, None], slot_ids=ids, target_ids=places
         )
         key = None if dropout_key is None else jax.random.bits(dropout_key, (), jnp.uint32)
-        last, states, maps = self.encoder(inputs, None if heads.features else key, attentions=attentions)
-        x = self.reader(select_layers(heads, states), inputs.example_ids) if heads.features else last
-
-        pooled = logits = None
-        if heads.pooler or heads.reads_examples:
-            mean = (x * real[..., None]).sum(1) / jnp.maximum(real.sum(1, keepdims=True), 1)
-            pooled = self._pool(x[:, 0] if self._reads_first_token else mean)
-        if pooled is not None and heads.classifier == "example":
-            logits = self._classify(pooled, key, ids)
-        elif heads.classifier == "token":
-            logits = self._classify_tokens(x, key, inputs.example_ids, inputs.positions)
-        nsp_logits = self.nsp(pooled) if pooled is not None and heads.nsp else None
-        mlm_logits, embeddings = self.mlm_logits(x) if heads.mlm else None, None
+        last, states, maps = self.encoder(batch, None if heads.features else key, attentions=attentions)
+        x = self.reader(select_layers(heads, states), batch.example_ids) if heads.features else last
+        mean = (x * real[..., None]).sum(1) / jnp.maximum(real.sum(1, keepdims=True), 1)
+        embeddings = None
         if heads.embedding:
-            embeddings = self._embed(last, jnp.where(real, ids[:, None] - 1, rows), inputs.positions, 0 * ids)
-        return Outputs(last, states, maps, pooled, logits, mlm_logits, nsp_logits, embeddings)
+            embeddings = self._embed(last, jnp.where(real, ids[:, None] - 1, rows), batch.positions, 0 * ids)
+        outputs = self._heads(Slots(x[:, 0] if self._reads_first_token else mean, x), batch, key)
+        return Outputs(last, states, maps, *outputs, embeddings, self.rtd_logits(x) if heads.rtd else None)
 
-    def packed(self, shard: Batch, key: Array | None = None) -> Slots:
+    def packed(self, batch: Batch, key: Array | None = None) -> Slots:
         """Logits for a shard's examples (class or NSP) and targets (tag or token). `key` is for dropout.
 
         A bi-encoder gives its examples' vectors instead. Their labels open with the length of their prompt.
         """
-        heads = self.heads
-        if heads.embedding:
-            return Slots(self._embed_slots(shard, key), None)
-        examples, targets = self._slot_vectors(shard, key)
-        if heads.classifier == "example":
-            return Slots(self._classify(self._pool(examples), key, shard.slot_ids), None)
-        if heads.classifier == "token":
-            return Slots(None, self._classify_tokens(targets, key, shard.target_ids))
-        return Slots(self.nsp(self._pool(examples)) if heads.nsp else None, self.mlm_logits(targets))
+        if self.heads.embedding:
+            return Slots(self._embed_slots(batch, key), None)
+        _, logits, mlm, nsp = self._heads(self.states(batch, key, self.heads.reads_examples), batch, key)
+        return {"example": Slots(logits, None), "token": Slots(None, logits)}.get(
+            self.heads.classifier, Slots(nsp, mlm)
+        )
 
-    def frozen_features(self, shard: Batch) -> Array:
+    def states(self, batch: Batch, key: Array | None = None, examples: bool = True) -> Slots:
+        """[slots, hidden] for a shard's targets and, by the spec's pooling, for its `examples`."""
+        if self.heads.features:
+            layers = batch.extras["features"] if "features" in batch.extras else self.frozen_features(batch)
+            x = self.reader(layers, batch.example_ids)
+        elif self._reads_first_token or not examples:
+            first_places = batch.slot_places[: None if examples else 0]
+            keep = jnp.concatenate([first_places, batch.target_places])
+            return Slots(*jnp.split(self.encoder(batch, key, keep).last, [len(first_places)]))
+        else:
+            x = self.encoder(batch, key).last
+        return Slots(example_means(x, batch), batch.at_targets(x))
+
+    @nn.compact
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function(self, *arguments)`. Any module that it makes becomes one more head of this model."""
+        return function(self, *arguments)
+
+    def frozen_features(self, batch: Batch) -> Array:
         """[rows, length, layers, hidden]: what the `reader` reads."""
-        return select_layers(self.heads, self.encoder(_inputs(shard)).hidden_states)
+        return select_layers(self.heads, self.encoder(batch).hidden_states)
+
+    def mlm_logits(self, x: Array) -> Array:
+        """[..., hidden] -> [..., vocab]."""
+        tied = self.spec.tie_embeddings
+        table = self.encoder.embeddings.get_variable("params", "tokens") if tied else self.decoder
+        h = self.transform(x).reshape(-1, table.shape[1])
+        logits = matmul("th,vh->tv", h, table, self.backend) + self.decoder_bias
+        return logits.reshape(*x.shape[:-1], len(table))
+
+    def rtd_logits(self, x: Array) -> Array:
+        """Replaced-token detection (Clark et al. 2020, arXiv 2003.10555): [..., hidden] -> [...]."""
+        return self.rtd_out(activate(self.spec, self.rtd_dense(x)))[..., 0]
 
     @property
     def _reads_first_token(self) -> bool:
         return self.spec.pooling == "cls" and not self.heads.features
 
-    def _slot_vectors(self, shard: Batch, key: Array | None) -> Slots:
-        if self.heads.features:
-            layers = self.frozen_features(shard) if shard.features is None else shard.features
-            x = self.reader(layers, shard.example_ids)
-        elif self._reads_first_token or not self.heads.reads_examples:
-            first_places = shard.slot_places[: None if self.heads.reads_examples else 0]
-            keep = jnp.concatenate([first_places, shard.target_places])
-            return Slots(*jnp.split(self.encoder(_inputs(shard), key, keep).last, [len(first_places)]))
-        else:
-            x = self.encoder(_inputs(shard), key).last
-        return Slots(example_means(x, shard), x.reshape(-1, x.shape[-1])[shard.target_places])
+    def _heads(self, states: Slots, batch: Batch, key: Array | None) -> tuple[Any, Any, Any, Any]:
+        """The pooled examples, and the logits of the classifier, the decoder and NSP."""
+        heads, logits = self.heads, None
+        pooled: Any = self._pool(states.examples) if heads.pooler or heads.reads_examples else None
+        if heads.classifier != "none":
+            x, ids = pooled, batch.slot_ids
+            if heads.classifier == "token":
+                x = self._pool(states.targets) if self.spec.head == "transform" else states.targets
+                ids = batch.target_ids
+            keys = fold_in(self.backend, key, ids)
+            logits = self.classifier(dropout(x, self.spec.head_dropout, keys, "classifier"))
+        mlm_logits = self.mlm_logits(states.targets) if heads.mlm else None
+        return pooled, logits, mlm_logits, self.nsp(pooled) if heads.nsp else None
 
-    def _embed_slots(self, shard: Batch, key: Array | None) -> Array:
-        spec, slots = self.heads.embedding, len(shard.slot_ids)
+    def _pool(self, x: Array) -> Array:
+        """The layer between a vector [..., hidden] and its classifiers."""
+        if self.heads.features:
+            return x
+        if self.spec.head == "transform":
+            return self.transform(x)
+        return ACTIVATIONS[self.spec.head](self.pooler(x))
+
+    def _embed_slots(self, batch: Batch, key: Array | None) -> Array:
+        spec = self.heads.embedding
         assert spec is not None
         if spec.pooling == ("cls",) and spec.include_prompt:
-            return self.projection(self.encoder(_inputs(shard), key, shard.slot_places).last)
-        # Each token finds its slot through its example's first token.
-        size = shard.tokens.size
-        firsts = jnp.where(shard.slot_ids > 0, shard.slot_places, size)
-        slot_at = jnp.full(size, slots).at[firsts].set(jnp.arange(slots), mode="drop")
-        owners = jnp.where(
-            shard.example_ids.ravel() > 0, slot_at[jnp.arange(size) - shard.positions.ravel()], slots
-        )
-        skipped = 0 * shard.slot_ids if spec.include_prompt else shard.labels[:, 0]
-        return self._embed(self.encoder(_inputs(shard), key).last, owners, shard.positions, skipped)
+            return self.projection(self.encoder(batch, key, batch.slot_places).last)
+        skipped = 0 * batch.slot_ids if spec.include_prompt else batch.labels[:, 0]
+        return self._embed(self.encoder(batch, key).last, slots_of_tokens(batch), batch.positions, skipped)
 
     def _embed(self, x: Array, owners: Array, positions: Array, skipped: Array) -> Array:
         assert self.heads.embedding is not None
@@ -174,69 +206,3 @@ class Transformer(nn.Module):
         return self.projection(
             pool(self.heads.embedding.pooling, x, owners.ravel(), positions.ravel(), skipped)
         )
-
-    def _pool(self, x: Array) -> Array:
-        """The layer between an example's vector [..., hidden] and its classifiers."""
-        if self.heads.features:
-            return x
-        if self.spec.head == "transform":
-            return self.transform(x)
-        return ACTIVATIONS[self.spec.head](self.pooler(x))
-
-    def _classify(self, x: Array, key: Array | None, *indices: Array) -> Array:
-        keys = None if key is None else address(key, *indices)
-        return self.classifier(dropout(x, self.spec.head_dropout, keys, "classifier"))
-
-    def _classify_tokens(self, x: Array, key: Array | None, *indices: Array) -> Array:
-        return self._classify(self._pool(x) if self.spec.head == "transform" else x, key, *indices)
-
-    def mlm_logits(self, x: Array) -> Array:
-        """[..., hidden] -> [..., vocab]."""
-        tied = self.spec.tie_embeddings
-        table = self.encoder.variables["params"]["embeddings"]["tokens"] if tied else self.decoder
-        h = self.transform(x).reshape(-1, x.shape[-1])
-        logits = product("th,vh->tv", h, table, self.precision) + self.decoder_bias
-        return logits.reshape(*x.shape[:-1], len(table))
-
-
-def _inputs(shard: Batch) -> Inputs:
-    return Inputs(shard.tokens, shard.segments, shard.positions, shard.example_ids)
-
-
-def example_means(x: Array, shard: Batch) -> Array:
-    """[rows, length, ...] -> [example slots, ...]."""
-    member = shard.slot_ids[:, None] == shard.example_ids.ravel()
-    weights = member / jnp.maximum(member.sum(1, keepdims=True), 1)
-    means = product("et,th->eh", weights, x.reshape(member.shape[1], -1), "float32")
-    return means.reshape(-1, *x.shape[2:])
-
-
-@functools.cache
-def param_shapes(model: Transformer) -> dict[str, tuple[int, ...]]:
-    """The shape of each weight, under names like "encoder/layer_0/qkv/kernel"."""
-    variables = jax.eval_shape(lambda: model.init(jax.random.key(0), jnp.zeros((1, 1), jnp.int32)))
-    return {name: leaf.shape for name, leaf in flatten_dict(variables["params"], sep="/").items()}
-
-
-def init_params(model: Transformer, seed: int, known: Params | None = None) -> Params:
-    """Weights for `model`: those in `known`, and new ones for the rest.
-
-    A new weight depends on the seed and its name alone. Drawing on the host spares a compilation.
-    """
-    given = flatten_dict(known or {}, sep="/")
-    weights = {
-        name: given[name] if name in given else _initial_weight(name, shape, model.spec.init_std, seed)
-        for name, shape in param_shapes(model).items()
-    }
-    return unflatten_dict(weights, sep="/")
-
-
-def _initial_weight(name: str, shape: tuple[int, ...], std: float, seed: int) -> np.ndarray:
-    if len(shape) == 1:
-        return np.full(shape, name.endswith("scale"), np.float32)
-    random = np.random.default_rng([seed, zlib.crc32(name.encode())])
-    weight = random.standard_normal(shape, np.float32)
-    while (outside := np.abs(weight) > 2).any():
-        weight[outside] = random.standard_normal(outside.sum(), np.float32)
-    # Nothing normalises an LSTM's layers, so small weights would let its signal fade.
-    return weight * np.float32(shape[0] ** -0.5 if name.startswith("reader/") else std)

@@ -10,10 +10,12 @@ from typing import Any
 from flax.traverse_util import flatten_dict
 
 import bert_jax
+from bert_jax.backend import Params
+from bert_jax.backend.hardware import describe_devices, is_deterministic
 from bert_jax.errors import UserError
 from bert_jax.models.bundle import Bundle, save_bundle
-from bert_jax.models.hardware import attention_backend, describe_devices, is_deterministic
-from bert_jax.models.model import Params, Transformer, init_params, param_shapes
+from bert_jax.models.initialization import init_params, param_shapes
+from bert_jax.models.model import Transformer
 from bert_jax.runs.folder import RunFolder
 from bert_jax.storage import atomic
 from bert_jax.training import hosts
@@ -61,7 +63,7 @@ def provenance(
         "inputs": inputs | {"tokenizer": bundle.tokenizer.digest},
         "device": describe_devices(),
         "precision": model.precision,
-        "attention_backend": attention_backend(model.spec, model.precision),
+        "attention_backend": model.backend.attention,
         "deterministic": is_deterministic(),
         "tokens_seen": progress.tokens,
         "train_seconds": progress.seconds,

@@ -1,20 +1,10 @@
 """What a run should cost, worked out from its settings."""
 
+import statistics
+from dataclasses import replace
+
+from bert_jax.config.schedules import masking_rate
 from bert_jax.config.sections import PretrainConfig
-from bert_jax.config.spec import EncoderSpec
-
-
-def weight_count(spec: EncoderSpec) -> int:
-    return spec.block_weights + spec.vocab_size * spec.hidden_size * (2 - spec.tie_embeddings)
-
-
-def token_flops(spec: EncoderSpec, length: float, head_weights: float = 0) -> float:
-    """Of the forward and backward products. `head_weights` is a mean over all tokens, scored or not."""
-    seen = sum(
-        min(length, 2 * spec.window(layer) + 1 if spec.window(layer) else length)
-        for layer in range(spec.num_layers)
-    )
-    return 6 * (spec.block_weights + head_weights) + 12 * spec.hidden_size * seen
 
 
 def step_tokens(config: PretrainConfig) -> float:
@@ -23,10 +13,14 @@ def step_tokens(config: PretrainConfig) -> float:
 
 
 def step_flops(config: PretrainConfig) -> float:
-    spec, scored = config.model, config.masking.rate if config.objective == "mlm" else 1
-    head = scored * spec.hidden_size * (spec.hidden_size + config.tokenizer.vocab_size)
+    from bert_jax.objectives.catalogue import objective_of
+
+    objective = objective_of(
+        replace(config, model=replace(config.model, vocab_size=config.tokenizer.vocab_size))
+    )
+    rate = statistics.mean(masking_rate(config.masking, step, 100) for step in range(100))
     return sum(
-        share * config.train.batch_size * length * token_flops(spec, length, head)
+        share * config.train.batch_size * length * objective.token_flops(length, rate)
         for share, length in _phases(config)
     )
 

@@ -1,20 +1,21 @@
 """Scores a finished model on data."""
 
+import functools
 import logging
 from dataclasses import replace
 from functools import partial
 
+from bert_jax.backend.runner import forward
 from bert_jax.config.sections import MINER, RERANK_DEPTH, HeldoutConfig
 from bert_jax.data.labelled import Columns
 from bert_jax.data.labelled.matches import with_corpus
 from bert_jax.data.labelled.splits import seen_before
 from bert_jax.data.prepare import CorpusRequest, prepare_corpus
-from bert_jax.data.pretraining import heldout_examples
+from bert_jax.data.scored import heldout_sample
 from bert_jax.errors import UserError
+from bert_jax.evaluators.heldout import Heldout, masked_lm, next_token
 from bert_jax.inference import Model, load
-from bert_jax.models.forward import forward
 from bert_jax.retrieval import Embedder, Reranker
-from bert_jax.tasks import pretraining
 from bert_jax.tasks.base import Records, Scores
 from bert_jax.tasks.catalogue import NamedTask, task_of
 from bert_jax.tasks.checks import InputCounts
@@ -89,9 +90,8 @@ def _evaluate_mlm(model: Model, source: str, columns: Columns) -> dict[str, floa
     corpus = prepare_corpus(request)
     part = corpus.heldout if corpus.heldout.num_tokens else corpus.train
     length = model.settings.get("max_length", min(_MLM_LENGTH, model.max_length))
-    objective = "next-token" if model.bundle.task == "next-token" else "mlm"
-    sizes = length, HeldoutConfig().max_tokens
-    masked = heldout_examples(part, corpus.tokenizer, "doc-sentences", *sizes, objective)
-    return {"examples": len(masked)} | pretraining.mlm_metrics(
-        model.module, model.params, masked, corpus.token_counts, objective
+    sample = functools.partial(
+        heldout_sample, [part], corpus.tokenizer.template, length, HeldoutConfig().max_tokens
     )
+    heldout = Heldout(model.module, model.params, corpus.tokenizer, corpus.token_counts, sample)
+    return {"examples": 0} | (next_token if model.bundle.task == "next-token" else masked_lm)(heldout)

@@ -61,7 +61,7 @@ def _run(runs: Sequence[tuple[OwnedFolder, str]], most: int | None, held: contex
         if loaded_code(plan.stage) != digest(plan.package_code):
             changed = changed_files((plan.package_code, stage_code(plan.stage)))
             raise UserError(f"{changed} has changed since the run was planned. Repeat the command.")
-    held.enter_context(pinned(own for plan in plans for own in plan.references.values()))
+    held.enter_context(pinned(own for plan in plans for own in plan.own.values()))
     shared = together.Shared()
     begun = (
         pretrain.begin(plan, folder, title, held, shared)

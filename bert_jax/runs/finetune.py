@@ -6,18 +6,23 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from flax.traverse_util import unflatten_dict
 
+from bert_jax.backend import Params
+from bert_jax.backend.hardware import resolve_precision
+from bert_jax.config.overrides import references
 from bert_jax.config.sections import FinetuneConfig, check_length
-from bert_jax.config.spec import EncoderSpec
+from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.data.examples import Examples, ranges
 from bert_jax.data.randomness import shuffled
 from bert_jax.data.seen import Seen
 from bert_jax.errors import UserError
 from bert_jax.hub.load import load_model
 from bert_jax.models.bundle import Bundle
-from bert_jax.models.hardware import resolve_precision
-from bert_jax.models.model import Params, Transformer
+from bert_jax.models.initialization import param_shapes
+from bert_jax.models.model import Transformer
 from bert_jax.retrieval import Embedder
 from bert_jax.runs.common import provenance, save_model
 from bert_jax.runs.finetune_plan import FinetunePlan
@@ -40,6 +45,7 @@ from bert_jax.tasks.catalogue import NamedTask
 from bert_jax.tasks.checks import InputCounts
 from bert_jax.tasks.matching import are_judged
 from bert_jax.tokenization import Tokenizer
+from bert_jax.training.checks import check_optimizer
 from bert_jax.training.job import Job, Progress, Source
 from bert_jax.training.parallel import check_devices
 from bert_jax.training.trainables import FrozenEncoder, UsedVocabulary, frozen_examples
@@ -55,6 +61,8 @@ def prepare(
     check_length("data.max_length", config.data.max_length, spec)
     if spec.causal and config.model.pooling == "cls":
         raise UserError("A causal model's first token sees no text. Set model.pooling=mean.")
+    if start is None and (references(config) or config.train.rate_scales + config.train.decay_scales):
+        _check_optimizer(config, spec)
     settings = task_settings(named.kind, config, spec, start)
     alone = not plan.sources.keys() >= {"dev", "test"}
     splits: dict[str, Records] = {
@@ -73,6 +81,16 @@ def prepare(
     return task, splits
 
 
+def _check_optimizer(config: FinetuneConfig, spec: EncoderSpec) -> None:
+    """For a dry run, on the weights of all the heads that a task might train."""
+    heads = HeadSpec(
+        classifier="example", num_outputs=2, features=config.features.layers if config.freeze else ""
+    )
+    shapes = param_shapes(Transformer(spec, replace(heads, lstm_size=2 * config.freeze)))
+    weights = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()}
+    check_optimizer(replace(config.train, learning_rate=1.0), unflatten_dict(weights, sep="/"))
+
+
 def metric_names(plan: FinetunePlan, task: Task, splits: dict[str, Records]) -> list[str]:
     """The metrics that the run's result will have, from what `prepare` gave."""
     names = ["examples", *task.metric_names(splits.get("test") or splits["dev"])]
@@ -89,7 +107,7 @@ class _Data(NamedTuple):
 
 
 def _load(plan: FinetunePlan) -> Bundle:
-    start = load_model(plan.model)
+    start = load_model(plan.model, plan.config.code)
     plan.require_unchanged()
     return start
 

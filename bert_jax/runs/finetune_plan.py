@@ -6,7 +6,8 @@ from pathlib import Path
 
 from bert_jax.cache import file_digest
 from bert_jax.code.stages import stage_code
-from bert_jax.config.overrides import Overrides, identity_settings, override
+from bert_jax.config.overrides import Overrides, identity_settings, override, references
+from bert_jax.config.pieces import place_of
 from bert_jax.config.references import is_reference, load_reference
 from bert_jax.config.sections import FinetuneConfig
 from bert_jax.data.labelled import Columns
@@ -15,8 +16,9 @@ from bert_jax.data.labelled.choices import archive_part
 from bert_jax.data.labelled.typed_tables import HUB_PREFIX
 from bert_jax.data.sources import find_files
 from bert_jax.errors import UserError
+from bert_jax.hub.folder import named_pieces, read_config
 from bert_jax.hub.locate import locate, model_digest
-from bert_jax.runs.plans import Own, Plan
+from bert_jax.runs.plans import Plan, own_pieces
 from bert_jax.storage import digest
 
 
@@ -57,8 +59,9 @@ def plan_finetuning(
     layers: Sequence[Overrides],
     columns: Columns,
     model_identity: str | None = None,
+    pieces: Mapping[str, str] | None = None,
 ) -> FinetunePlan:
-    """A study gives `model_identity`, as it plans before the model exists."""
+    """A study gives `model_identity` and the model's own `pieces`, as it plans before the model exists."""
     config = override(FinetuneConfig(), *layers)
     named = {split: str(source) for split, source in sources.items() if source is not None}
     own = load_reference(task) if is_reference(task) else None
@@ -78,10 +81,13 @@ def plan_finetuning(
     inputs["model"] = model_identity or model_digest(locate(model))
     if kind == "rerank" and any(map(beir_folder, named.values())):
         inputs["miner"] = model_digest(locate(config.data.miner))
-    references = {} if own is None else {"task": Own.of(task)}
-    inputs |= {key: each.name for key, each in references.items()}
+    if model_identity is None:
+        pieces = named_pieces(model, read_config(locate(model)), config.code)
+    config = replace(config, code=tuple(place_of(each) for each in (pieces or {}).values()))
+    found = own_pieces({**(pieces or {}), **references(config), **({"task": task} if own else {})})
+    inputs |= {key: each.name for key, each in found.items()}
     plan = FinetunePlan(config, task, model, named, columns, inputs, model_identity is not None)
-    return replace(plan, package_code=stage_code("finetune"), own=references)
+    return replace(plan, package_code=stage_code("finetune"), own=found)
 
 
 def _as_read(source: str, columns: Columns) -> str:

@@ -4,12 +4,12 @@ import math
 from dataclasses import asdict, replace
 from typing import Any
 
+from bert_jax.backend import Params
 from bert_jax.config.sections import LONGEST_ANSWER, FinetuneConfig, TrainConfig
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.errors import UserError
 from bert_jax.models.bundle import Bundle
-from bert_jax.models.hardware import resolve_precision
-from bert_jax.models.model import Params, Transformer
+from bert_jax.models.model import Transformer
 from bert_jax.runs.common import adapt
 from bert_jax.tasks.base import Task, with_classes
 from bert_jax.tasks.embedding import Embedding, as_embedder
@@ -49,10 +49,10 @@ def task_settings(
 def starting_point(start: Bundle, task: Task, config: FinetuneConfig) -> tuple[Transformer, Params]:
     changes = {name: value for name, value in asdict(config.model).items() if value is not None}
     del changes["temperature"]
-    precision = resolve_precision(config.precision)
+    how = config.precision, config.train.remat
     if isinstance(task, Embedding):
         embedder = as_embedder(start, changes.pop("pooling", None), normalize=task.trains)
-        return Transformer(replace(start.spec, **changes), embedder.heads, precision), embedder.params
+        return Transformer.on_devices(replace(start.spec, **changes), embedder.heads, *how), embedder.params
     heads = HeadSpec(classifier=task.classifier, num_outputs=task.num_outputs)
     if config.freeze:
         lstm_size = config.features.lstm_size or start.spec.hidden_size
@@ -70,7 +70,7 @@ def starting_point(start: Bundle, task: Task, config: FinetuneConfig) -> tuple[T
     }
     if same_head and task.labels:
         known = with_classes(known, [start.labels.index(name) for name in task.labels])
-    model = Transformer(replace(start.spec, **changes), heads, precision)
+    model = Transformer.on_devices(replace(start.spec, **changes), heads, *how)
     return model, adapt(known, model, config.seed)
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from bert_jax.config.sections import PrecisionChoice
 from bert_jax.config.spec import EncoderSpec
-from bert_jax.runs.estimates import weight_count
 from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.pretrain_plan import PretrainPlan
 
@@ -41,7 +40,7 @@ def runs_that_fit(
         return 1
     activations = micro_batch_bytes(spec, longest, step_tokens / jax.device_count(), precision)
     memory = memory_share * (device.memory_stats() or {}).get("bytes_limit", 0)
-    return max(1, min(_MOST_RUNS, int(memory // (_BYTES_PER_WEIGHT * weight_count(spec) + activations))))
+    return max(1, min(_MOST_RUNS, int(memory // (_BYTES_PER_WEIGHT * spec.weights + activations))))
 
 
 def even_size(runs: int, most: int) -> int:

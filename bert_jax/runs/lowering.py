@@ -8,21 +8,19 @@ import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
+from bert_jax.backend import Backend
+from bert_jax.backend.hardware import accelerator_costs
 from bert_jax.config.sections import PretrainConfig
-from bert_jax.config.spec import HeadSpec
 from bert_jax.data.examples import NO_TARGET, Examples, bounds_of
 from bert_jax.data.packing import fill_rows, pack
 from bert_jax.data.shapes import training_shape
-from bert_jax.models.hardware import accelerator_costs
-from bert_jax.models.model import Transformer, param_shapes
-from bert_jax.models.target import for_absent_devices
-from bert_jax.tasks import pretraining
+from bert_jax.models.initialization import param_shapes
+from bert_jax.objectives.catalogue import objective_of
 from bert_jax.training.optimizers import Optimizer
 from bert_jax.training.parallel import JitStep, ShardedStep
 from bert_jax.training.step import StepInputs
 
 
-@for_absent_devices()
 def lower_pretraining(
     config: PretrainConfig, platform: Literal["cuda", "tpu"], devices: int, memory: int = 32 << 30
 ) -> jax.export.Exported:
@@ -30,11 +28,12 @@ def lower_pretraining(
     train, length = config.train, config.data.max_length
     spec = replace(config.model, vocab_size=config.tokenizer.vocab_size)
     precision = "bfloat16" if config.precision == "auto" else config.precision
-    model = Transformer(spec, HeadSpec(mlm=True, nsp=config.nsp), precision)
+    objective = objective_of(replace(config, model=spec), None, Backend(precision, remat=train.remat))
+    model = objective.model
     kind = ShardedStep if train.shard else JitStep
-    step = kind(pretraining.objective(model), Optimizer.of(train), train.remat, absent_devices=devices)
+    step = kind(objective, Optimizer.of(train), absent_devices=devices)
 
-    examples, costs = _blank_examples(config), accelerator_costs(spec, length, precision, memory)
+    examples, costs = _blank_examples(config), accelerator_costs(spec, length, model.backend, memory)
     shape, capacity = training_shape([examples], length, costs, devices, train.accumulation, train.packing)
     first = examples.take(np.arange(1))
     batch = jax.tree.map(

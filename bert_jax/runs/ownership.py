@@ -130,7 +130,7 @@ class OwnedFolder(RunFolder):
         """Stamps the result with its code."""
         if hosts.writes():
             code = self.code()
-            own = {Path(each.reference).name: digest(each.code) for each in self.plan.references.values()}
+            own = {Path(each.reference).name: digest(each.code) for each in self.plan.own.values()}
             codes = {"code": digest([code.package, code.begun_by]), "own_code": own}
             stamps = {"identity": code.stamp(self.plan.identity), "provenance": result["provenance"] | codes}
             if code.begun_by:

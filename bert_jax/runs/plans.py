@@ -4,6 +4,7 @@ Two things tell runs apart. The `identity` hashes what was asked for: the settin
 but no paths. The `code` is what answers it.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -57,6 +58,10 @@ class Own(NamedTuple):
         return self.reference.rpartition(":")[2]
 
 
+def own_pieces(references: Mapping[str, str]) -> dict[str, Own]:
+    return {setting.replace(".", "_"): Own.of(reference) for setting, reference in references.items()}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     stage: ClassVar[str]  # its key in ENTRY_POINTS
@@ -70,14 +75,9 @@ class Plan:
         raise NotImplementedError
 
     @property
-    def references(self) -> dict[str, Own]:
-        """Those of `own` that the run uses."""
-        return self.own
-
-    @property
     def code(self) -> Code:
         own: dict[str, Any] = {}
-        for key, each in self.references.items():
+        for key, each in self.own.items():
             for file, value in each.code.items():
                 own[file] = digest([own.get(file), key, value])
         return Code(self.package_code, own)

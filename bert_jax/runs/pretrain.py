@@ -8,33 +8,37 @@ from typing import Any
 
 import numpy as np
 
+from bert_jax.backend import Params
+from bert_jax.backend.hardware import detect_backend
+from bert_jax.config.overrides import references
+from bert_jax.config.pieces import blaming
 from bert_jax.config.presets import PRESETS
-from bert_jax.config.sections import PretrainConfig
-from bert_jax.config.spec import EncoderSpec, HeadSpec
-from bert_jax.data.corpus import Corpus
-from bert_jax.data.mixture import Mixture, prepare_mixture
+from bert_jax.config.sections import check_length
+from bert_jax.data.mixture import prepare_mixture
 from bert_jax.data.pretraining import PretrainingData
-from bert_jax.data.scored import heldout_examples
+from bert_jax.data.scored import heldout_sample
 from bert_jax.errors import UserError
+from bert_jax.evaluators.heldout import Heldout, heldout_metrics
 from bert_jax.models.bundle import Bundle
-from bert_jax.models.hardware import resolve_precision
-from bert_jax.models.model import Params, Transformer, init_params
+from bert_jax.models.initialization import init_params
+from bert_jax.objectives.base import Objective
+from bert_jax.objectives.catalogue import objective_of
 from bert_jax.runs.common import adapt, provenance, save_model
-from bert_jax.runs.estimates import token_flops
 from bert_jax.runs.folder import Result
 from bert_jax.runs.grouping import likeness
 from bert_jax.runs.ownership import OwnedFolder
 from bert_jax.runs.pretrain_plan import PretrainPlan, prepared_content, starting_model
 from bert_jax.runs.together import Ready, Shared
-from bert_jax.tasks import pretraining
+from bert_jax.tokenization import Tokenizer
+from bert_jax.training.checks import check_pretraining, with_own_heads
 from bert_jax.training.job import Job, Progress
 from bert_jax.training.parallel import check_devices
 
 logger = logging.getLogger(__name__)
 
 
-def prepare(plan: PretrainPlan) -> tuple[Corpus, PretrainingData]:
-    """Refuses all that can be refused before training. Of several corpora it returns the first."""
+def prepare(plan: PretrainPlan) -> tuple[Objective, PretrainingData]:
+    """The objective, and the text with its targets. Refuses data that the run could not train on."""
     mixture = prepare_mixture(plan.corpus)
     if mixture.identity != plan.inputs["corpus"] or prepared_content(plan.corpus) != plan.inputs.get(
         "prepared"
@@ -42,7 +46,26 @@ def prepare(plan: PretrainPlan) -> tuple[Corpus, PretrainingData]:
         raise UserError(
             f"{', '.join(plan.corpus.paths)} has changed since the run was planned. Repeat the command."
         )
-    return mixture.corpora[0], PretrainingData(mixture, plan.config)
+    objective = make_objective(plan, mixture.tokenizer)
+    with blaming(*references(plan.config).values()):
+        return objective, PretrainingData(mixture, plan.config, objective.targets)
+
+
+def make_objective(plan: PretrainPlan, tokenizer: Tokenizer) -> Objective:
+    config, teacher = plan.config, None
+    if plan.model in PRESETS:
+        config = replace(config, model=replace(config.model, vocab_size=tokenizer.vocab_size))
+    if config.teacher:
+        teacher = starting_model(config.teacher, plan.inputs["teacher"], config.code)
+        check_length("The teacher's length", max(config.data.max_length, config.scored_length), teacher.spec)
+        if teacher.tokenizer.digest != tokenizer.digest:
+            raise UserError(f"The teacher has another tokenizer. Set tokenizer.kind={config.teacher}.")
+    backend = detect_backend(config.model, config.precision, config.train.remat)
+    with blaming(*references(config).values()):
+        objective = objective_of(config, tokenizer, backend, teacher)
+    if objective.needs_teacher != bool(teacher):
+        raise UserError(f"objective={config.objective} {'takes no' if teacher else 'needs a'} teacher.")
+    return objective
 
 
 def begin(
@@ -50,18 +73,16 @@ def begin(
 ) -> Ready | None:
     """Claims the folder for as long as `held`. None if the run has its result without training."""
     check_devices(plan.config.train)
-    corpus, data = prepare(plan)
-    config, is_new = plan.config, plan.model in PRESETS
-    if is_new:
-        config = replace(config, model=replace(config.model, vocab_size=corpus.tokenizer.vocab_size))
-    heads = HeadSpec(mlm=True, nsp=config.nsp and not plan.untrained)
-    start = (
-        None if is_new else shared.once(plan.model, lambda: starting_model(plan.model, plan.inputs["model"]))
-    )
+    objective, data = prepare(plan)
+    model, config = objective.model, replace(plan.config, model=objective.spec)
+    shared.once(likeness(plan), lambda: check_pretraining(objective, config))
+    start = None
+    if plan.model not in PRESETS:
+        start = shared.once(plan.model, lambda: starting_model(plan.model, plan.inputs["model"], config.code))
+        model = model.clone(
+            heads=replace(model.heads, pooler="pooler" in start.params and not model.heads.nsp)
+        )
     starting_model.cache_clear()
-    if start is not None and "pooler" in start.params:
-        heads = replace(heads, pooler=not heads.nsp)
-    model = Transformer(config.model, heads, resolve_precision(config.precision))
     params = init_params(model, config.seed) if start is None else adapt(start.params, model, config.seed)
 
     resolved = {
@@ -75,12 +96,12 @@ def begin(
     if folder.result():
         return None
 
-    def save(params: Params, progress: Progress, metrics: dict[str, float]) -> Result:
-        bundle = Bundle(
-            config.model, heads, params, corpus.tokenizer, task="mlm" if plan.untrained else config.objective
-        )
-        if is_new and not plan.untrained:  # it has learnt nothing about later positions
-            bundle = replace(bundle, settings={"max_length": config.data.max_length})
+    def save(trained: Params, progress: Progress, metrics: dict[str, float]) -> Result:
+        # A new model has learnt nothing about later positions.
+        settings = {} if start or plan.untrained else {"max_length": config.data.max_length}
+        task = objective.task if model.heads.mlm else ""
+        weights = {name: trained[name] for name in params}  # without the heads that only the loss needs
+        bundle = Bundle(model.spec, model.heads, weights, objective.tokenizer, task, settings=settings)
         save_model(bundle, folder)
         return folder.finish(
             {
@@ -91,19 +112,24 @@ def begin(
             }
         )
 
+    heldout, scores = _heldout(objective, data), dict[str, float]()
+
+    def evaluate(step: int, trained: Params) -> dict[str, float]:
+        with blaming(*config.heldout.evaluators):
+            scores.update(
+                heldout_metrics(
+                    objective.evaluate, config.heldout.evaluators, replace(heldout, params=trained)
+                )
+            )
+        return scores
+
     if plan.untrained:
-        save(params, Progress(), {})
+        save(params, Progress(), evaluate(0, params) if start and start.heads.mlm else {})
         return None
     _describe(data, title)
     every = config.heldout.every or data.steps
-    scores: dict[str, float] = {}
-
-    def evaluate(step: int, params: Params) -> dict[str, float]:
-        scores.update(heldout_metrics(model, params, data.mixture, config))
-        return scores
-
     job = Job(
-        objective=pretraining.objective(model, config.objective),
+        objective=objective,
         source=data.draw,
         longest=config.data.max_length,
         steps=data.steps,
@@ -115,51 +141,45 @@ def begin(
         evaluate_at={*range(every, data.steps, every), data.steps},
         short_phase=(data.short_steps, config.data.short_length or config.data.max_length),
         data=likeness(plan),
-        flops=functools.partial(_step_flops, model.spec),
+        flops=functools.partial(_step_flops, objective),
         on_divergence=folder.fail,
     )
 
-    def finish(params: Params, progress: Progress) -> Result:
-        losses = {f"train_{name}": loss for name, loss in progress.final_losses.items()}
+    def finish(trained: Params, progress: Progress) -> Result:
         # A run that resumes from its last step has not evaluated yet.
-        metrics = (scores or evaluate(data.steps, params)) | losses | _seen_metrics(model, params, data)
-        return save(params, progress, metrics | progress.rates)
+        metrics = (scores or evaluate(data.steps, trained)) | {
+            f"train_{name}": value for name, value in progress.final_losses.items()
+        }
+        seen = _seen_losses(objective, replace(heldout, params=trained), data)
+        return save(trained, progress, metrics | seen | progress.rates)
 
-    return Ready(job, params, finish)
+    return Ready(job, with_own_heads(objective, config, params), finish)
 
 
-def _step_flops(spec: EncoderSpec, lengths: np.ndarray, targets: int) -> float:
-    """Each token attends to its own example, and only targets pass through the head."""
+def _step_flops(objective: Objective, lengths: np.ndarray, targets: int) -> float:
+    """Each token attends to its own example."""
     tokens = int(lengths.sum())
-    head = targets / tokens * spec.hidden_size * (spec.hidden_size + spec.vocab_size)
-    return tokens * token_flops(spec, float(np.average(lengths, weights=lengths)), head)
+    return tokens * objective.token_flops(float(np.average(lengths, weights=lengths)), targets / tokens)
 
 
-def heldout_metrics(
-    model: Transformer, params: Params, mixture: Mixture, config: PretrainConfig
-) -> dict[str, float]:
-    """On the same examples and masks, whatever format, masking and weights the model was trained on."""
-    sizes = _scored_length(config), config.heldout.max_tokens
-    parts, tokenizer = [corpus.heldout for corpus in mixture.corpora], mixture.tokenizer
-    examples = heldout_examples(parts, tokenizer, "doc-sentences", *sizes, config.objective)
-    metrics = pretraining.mlm_metrics(model, params, examples, mixture.token_counts, config.objective)
-    metrics["examples"] = len(examples)
-    if model.heads.nsp and (parts := [part for part in parts if part.num_documents > 1]):
-        pairs = heldout_examples(parts, tokenizer, "segment-pair", *sizes)
-        metrics["nsp_accuracy"] = pretraining.nsp_accuracy(model, params, pairs)
-    return metrics
+def _heldout(objective: Objective, data: PretrainingData) -> Heldout:
+    """Still without weights."""
+    config, mixture = data.config, data.mixture
+    parts, sizes = [x.heldout for x in mixture.corpora], (config.scored_length, config.heldout.max_tokens)
+    sample = functools.cache(functools.partial(heldout_sample, parts, mixture.tokenizer.template, *sizes))
+    return Heldout(
+        objective.model, {}, mixture.tokenizer, mixture.token_counts, sample, config.data.format, data.steps
+    )
 
 
-def _seen_metrics(model: Transformer, params: Params, data: PretrainingData) -> dict[str, float]:
+def _seen_losses(objective: Objective, heldout: Heldout, data: PretrainingData) -> dict[str, float]:
     """The held-out losses, but on repeated training text: they are far lower if it was memorised."""
-    if (seen := data.seen_examples(_scored_length(data.config))) is None:
+    if (seen := data.seen_sample(data.config.scored_length)) is None:
         return {}
-    metrics = pretraining.mlm_metrics(model, params, seen, data.mixture.token_counts, data.config.objective)
+    metrics = objective.evaluate(
+        replace(heldout, sample=lambda name: None if name.endswith("-pair") else seen)
+    )
     return {f"seen_{name}": value for name, value in metrics.items() if name.endswith("_loss")}
-
-
-def _scored_length(config: PretrainConfig) -> int:
-    return config.heldout.max_length or config.data.max_length
 
 
 def _describe(data: PretrainingData, title: str) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bert_jax.code.stages import stage_code
-from bert_jax.config.overrides import Overrides, flatten, identity_settings, override
+from bert_jax.config.overrides import Overrides, flatten, identity_settings, override, references
 from bert_jax.config.presets import PRESETS
 from bert_jax.config.sections import Layout, PretrainConfig, TokenizerConfig
 from bert_jax.data.labelled import Columns
@@ -15,7 +15,7 @@ from bert_jax.data.mixture import grouping
 from bert_jax.data.prepare import CorpusRequest, corpus_identity, divide
 from bert_jax.errors import UserError, unknown
 from bert_jax.hub.locate import locate, locate_tokenizer, model_digest
-from bert_jax.runs.plans import Code, Own, Plan
+from bert_jax.runs.plans import Code, Plan, own_pieces
 from bert_jax.storage import digest
 from bert_jax.tokenization import KINDS, Tokenizer
 
@@ -23,8 +23,16 @@ if TYPE_CHECKING:
     from bert_jax.models.bundle import Bundle
 
 _CONTINUED_RECIPE = {"nsp": False, "data.format": "doc-sentences", "train.learning_rate": 5e-5}
+# As references, so that editing one of these retrains only its own runs.
+_BUNDLED_OBJECTIVES = {
+    "sentence-order": "bert_jax.objectives.sentence_order:SentenceOrder",
+    "electra": "bert_jax.objectives.electra:Electra",
+    "distillation": "bert_jax.objectives.distillation:Distillation",
+}
 _TOKENIZER_KEYS = ("tokenizer.kind", "tokenizer.vocab_size", "tokenizer.lowercase")
-_OF_UNTRAINED = ("corpus", "prepared", "model")  # the inputs that initial weights and their tokenizer need
+# What a control keeps: the settings behind its weights, and those of its held-out loss.
+_OF_WEIGHTS = ("model.", "seed", "precision", "tokenizer.", "data.heldout_fraction", "data.layout")
+_OF_SCORES = ("heldout.max_", "data.max_length")
 
 
 @dataclass(frozen=True)
@@ -34,25 +42,35 @@ class PretrainPlan(Plan):
     config: PretrainConfig
     model: str  # a preset, or the model to continue from
     corpus: CorpusRequest
-    inputs: dict[str, str]  # of the "corpus", and any "prepared", "model", "mixture" and "masking_function"
+    inputs: dict[
+        str, str
+    ]  # of the "corpus", of any "prepared", "model", "mixture" and "teacher", and of own pieces
     untrained: bool = False  # only saves the initial weights, as a control
 
     @property
     def identity(self) -> str:
         settings, inputs = identity_settings(self.config), self.inputs
-        if self.untrained:
+        if self.untrained and self.model in PRESETS:
             settings = {key: value for key, value in settings.items() if key.startswith(("model.", "seed"))}
             # The text matters only if the tokenizer comes from it.
-            inputs = {key: value for key, value in inputs.items() if key in _OF_UNTRAINED}
             if isinstance(self.corpus.tokenizer, Tokenizer):
-                inputs["corpus"] = self.corpus.tokenizer.digest
-                inputs.pop("prepared", None)
+                inputs = {x: inputs[x] for x in inputs if x != "prepared"} | {
+                    "corpus": self.corpus.tokenizer.digest
+                }
         # Stored runs are found by this hash, so its form, with the 1, stays.
         return digest(["pretrain", 1, settings, inputs, self.untrained])
 
-    @property
-    def references(self) -> dict[str, Own]:
-        return {key: own for key, own in self.own.items() if not self.untrained or key in _OF_UNTRAINED}
+    def as_control(self) -> "PretrainPlan":
+        """The same model before any training."""
+        kept = {
+            x: value for x, value in flatten(self.config).items() if x.startswith(_OF_WEIGHTS + _OF_SCORES)
+        }
+        causal = self.config.objective == "next-token" and self.model not in PRESETS
+        plain = {"nsp": False, "data.format": "doc-sentences", "objective": "next-token" if causal else "mlm"}
+        config = override(PretrainConfig(code=self.config.code), kept, plain)
+        own = own_pieces(references(config))
+        inputs = {x: value for x, value in self.inputs.items() if x in ("corpus", "prepared", "model", *own)}
+        return replace(self, config=config, inputs=inputs, own=own, untrained=True)
 
     @property
     def code(self) -> Code:
@@ -88,7 +106,7 @@ def plan_pretraining(
     given = {key for layer in layers for key in flatten(layer)}
     if "model.vocab_size" in given:
         raise UserError("model.vocab_size follows the tokenizer. Set tokenizer.vocab_size.")
-    inputs, own = {}, {}
+    inputs, code = {}, override(PretrainConfig(), *({"code": x["code"]} for x in layers if "code" in x)).code
     if model in PRESETS:
         base: dict[str, Any] = PRESETS[model]
     else:
@@ -97,13 +115,14 @@ def plan_pretraining(
         if fixed := sorted(key for key in given if key.startswith("tokenizer.")):
             raise UserError(f"{fixed[0]} can't change: {model} comes with its tokenizer.")
         inputs["model"] = model_digest(locate(model))
-        base = _continued(model, inputs["model"])
+        base = _continued(model, inputs["model"], code)
     config = _configured(base, layers)
-    if function := config.masking.function:
-        if config.objective == "next-token":
-            raise UserError("objective=next-token masks nothing. Set masking.function=None.")
-        own["masking_function"] = Own.of(function)
-        config = override(config, {"masking.function": own["masking_function"].reference})
+    config = override(config, {"objective": _BUNDLED_OBJECTIVES.get(config.objective, config.objective)})
+    if config.masking.function and config.objective == "next-token":
+        raise UserError("objective=next-token masks nothing. Set masking.function=None.")
+    if config.teacher:
+        inputs["teacher"] = model_digest(locate(config.teacher))
+    own = own_pieces(references(config))
     request = corpus_request(
         corpus, config.tokenizer, config.data.heldout_fraction, columns, config.data.layout
     )
@@ -151,21 +170,21 @@ def _misspelt_preset(name: str) -> UserError | None:
 
 
 @functools.lru_cache(maxsize=1)
-def starting_model(name: str, identity: str) -> "Bundle":
+def starting_model(name: str, identity: str, code: tuple[str, ...]) -> "Bundle":
     """Loaded once for both the plan and the run."""
     from bert_jax.hub.load import load_model
 
     if model_digest(locate(name)) != identity:
         raise UserError(f"{name} has changed since the run was planned. Repeat the command.")
-    return load_model(name)
+    return load_model(name, code)
 
 
-def _continued(model: str, identity: str) -> dict[str, Any]:
-    start = starting_model(model, identity)
+def _continued(model: str, identity: str, code: tuple[str, ...]) -> dict[str, Any]:
+    start = starting_model(model, identity, code)
     spec, objective = start.spec, {"objective": "next-token" if start.task == "next-token" else "mlm"}
     length = {"data.max_length": min(128, spec.max_positions)}
     return (
-        flatten(spec, "model.")
+        flatten(replace(spec, init="normal"), "model.")
         | _CONTINUED_RECIPE
         | length
         | objective

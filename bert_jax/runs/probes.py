@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from bert_jax.config.sections import PrecisionChoice
 from bert_jax.config.spec import EncoderSpec
-from bert_jax.data.corpus import Corpus
 from bert_jax.data.pretraining import PretrainingData
 from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.pretrain_plan import PretrainPlan
@@ -15,10 +14,17 @@ if TYPE_CHECKING:
     from bert_jax.tasks.base import Records
 
 
-def pretraining_data(plan: PretrainPlan) -> tuple[Corpus, PretrainingData]:
+def pretraining_data(plan: PretrainPlan) -> PretrainingData:
     from bert_jax.runs import pretrain
 
-    return pretrain.prepare(plan)
+    return pretrain.prepare(plan)[1]
+
+
+def check_pieces(plan: PretrainPlan, tokenizer: Tokenizer) -> None:
+    from bert_jax.runs.pretrain import make_objective
+    from bert_jax.training.checks import check_pretraining
+
+    check_pretraining(make_objective(plan, tokenizer), plan.config)
 
 
 def finetuning_data(
@@ -31,10 +37,10 @@ def finetuning_data(
     return splits, finetune.metric_names(plan, task, splits)
 
 
-def checkpoint_parts(name: str) -> tuple[EncoderSpec, Tokenizer]:
+def checkpoint_parts(name: str, code: tuple[str, ...]) -> tuple[EncoderSpec, Tokenizer]:
     from bert_jax.hub.load import load_model
 
-    bundle = load_model(name)
+    bundle = load_model(name, code)
     return bundle.spec, bundle.tokenizer
 
 
@@ -46,16 +52,16 @@ def platforms() -> list[str]:
 
 
 def precision_here(choice: PrecisionChoice) -> PrecisionChoice:
-    from bert_jax.models.hardware import resolve_precision
+    from bert_jax.backend.hardware import resolve_precision
 
     return resolve_precision(choice)
 
 
 def micro_batch_bytes(spec: EncoderSpec, length: int, step_tokens: float, choice: PrecisionChoice) -> float:
     """The activations that one device holds at a time."""
-    from bert_jax.models.hardware import resolve_precision, shard_costs, token_bytes
+    from bert_jax.backend.hardware import detect_backend, shard_costs, token_bytes
 
-    given = spec, length, resolve_precision(choice)
+    given = spec, length, detect_backend(spec, choice)
     return min(step_tokens, max(length, shard_costs(*given).max_tokens)) * token_bytes(*given)
 
 
@@ -63,12 +69,12 @@ def matrix_rate() -> tuple[str, float]:
     """The devices, and the FLOP/s of a large product on all of them at the default precision."""
     import jax
 
-    from bert_jax.models.hardware import describe_devices, resolve_precision
-    from bert_jax.models.ops import product
+    from bert_jax.backend.hardware import describe_devices, detect_backend
+    from bert_jax.backend.matmul import matmul
 
     on_cpu = platforms()[0] == "cpu"
     size, seconds = 1024 if on_cpu else 8192, []
-    square = jax.jit(lambda x: product("ij,jk->ik", x, x, resolve_precision("auto")))
+    square = jax.jit(lambda x: matmul("ij,jk->ik", x, x, detect_backend(EncoderSpec())))
     matrix = jax.numpy.ones((size, size))
     for _ in range(8):
         began = time.perf_counter()

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bert_jax.backend import Params
+from bert_jax.backend.runner import forward
 from bert_jax.data.examples import Examples
+from bert_jax.data.packing import Slots
 from bert_jax.models.bundle import load_params, save_params
-from bert_jax.models.forward import forward
-from bert_jax.models.model import Params, Slots, Transformer
+from bert_jax.models.model import Transformer
 from bert_jax.storage import atomic, read_json, write_json
 from bert_jax.tasks.base import Features, Records, Scores, Task
 from bert_jax.training import hosts

@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
+from bert_jax.backend import Params
 from bert_jax.errors import DivergedError
-from bert_jax.models.model import Params
 from bert_jax.runs.exhaustion import is_out_of_memory
 from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.runs.grouping import even_size, runs_that_fit

@@ -8,7 +8,7 @@ CONTROL = "no-pretraining"
 
 Settings = dict[str, Any]
 Grid = dict[str, list[Any]]  # setting -> the values to try
-Budget = Literal["steps", "tokens", "time"]
+Budget = Literal["steps", "tokens", "flops", "time"]
 Direction = Literal["better", "worse", "no-worse", "equal"]
 
 

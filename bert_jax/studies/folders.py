@@ -68,7 +68,7 @@ def _has_references(path: Path, plan: AnyPlan) -> bool:
             or (Path(value).name == Path(own.reference).name and not Path(value.rpartition(":")[0]).exists())
             for value in stored
         )
-        for own in plan.references.values()
+        for own in plan.own.values()
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.runs import probes
-from bert_jax.runs.estimates import step_flops, step_tokens, token_flops, weight_count
+from bert_jax.runs.estimates import step_flops, step_tokens
 from bert_jax.runs.finetune_plan import FinetunePlan
 from bert_jax.runs.pretrain_plan import PretrainPlan
 from bert_jax.studies.definition import Study
@@ -79,7 +79,7 @@ def _steps(plan: PretrainPlan, arm: str, found: Findings) -> int:
 def _sizes(cell: Cell, found: Findings) -> list[str]:
     if (spec := found.specs.get(cell.arm)) is None:
         return [""] * 5
-    weights, plan = weight_count(spec), cell.pretrain and cell.pretrain.plan
+    weights, plan = spec.weights, cell.pretrain and cell.pretrain.plan
     if not isinstance(plan, PretrainPlan) or not (steps := _steps(plan, cell.arm, found)):
         return ["", "", "", f"{weights:,}", ""]
     tokens = step_tokens(plan.config)
@@ -109,9 +109,9 @@ def _tuning_flops(plan: FinetunePlan, spec: EncoderSpec | None, size: tuple[int,
     config, train = plan.config, plan.config.train
     records, length = size[0], min(size[1], config.data.max_length or _USUAL_LENGTH)
     if config.freeze:  # one forward pass
-        return records * length * token_flops(spec, length) / 3
+        return records * length * spec.token_flops(length) / 3
     seen = train.steps * train.batch_size if train.steps else (train.epochs or _USUAL_EPOCHS) * records
-    return seen * length * token_flops(spec, length)
+    return seen * length * spec.token_flops(length)
 
 
 def _duration(seconds: float) -> str:

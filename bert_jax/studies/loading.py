@@ -101,7 +101,10 @@ def _arms(path: Path, named: Any, grid: Any) -> dict[str, Settings]:
 
 
 def _settings(given: Any) -> Settings:
-    return {key: reference_to(x) if callable(x) else x for key, x in flatten(given).items()}
+    def named(x: Any) -> Any:
+        return tuple(map(named, x)) if isinstance(x, list | tuple) else reference_to(x) if callable(x) else x
+
+    return {key: named(x) for key, x in flatten(given).items()}
 
 
 def _task(path: Path, name: str, task: Any) -> Downstream:
@@ -117,7 +120,7 @@ def _task(path: Path, name: str, task: Any) -> Downstream:
     converted: dict[str, Any] = {
         split: str(task[split]) for split in ("train", "dev", "test") if task.get(split)
     }
-    converted |= {key: flatten(task.get(key) or {}) for key in ("settings", "grid")}
+    converted |= {key: _settings(task.get(key) or {}) for key in ("settings", "grid")}
     converted |= {"task": reference_to(task["task"]), "metrics": several(task.get("metrics", ()))}
     return Downstream(**dict(task) | converted)
 

@@ -93,7 +93,7 @@ class Planner:
         if self.study.control and self.study.tasks and plans:
             first = next(arm for arm, settings in self.whole.arms.items() if "checkpoint" not in settings)
             arms[CONTROL] = self.whole.arms[first]
-            plans[CONTROL] = replace(self._within_budget(first, step_seconds), untrained=True)
+            plans[CONTROL] = self._within_budget(first, step_seconds).as_control()
 
         cells, folders = [], Folders(self.out)
         for offset in range(self.study.seeds):
@@ -171,6 +171,7 @@ class Planner:
         else:
             model, identity = str(start.folder), OwnedFolder(start.folder, start.plan).stamp()
             seed, precision = start.plan.config.seed, start.plan.config.precision
+        pieces = start.plan.config.model.own_pieces if start else {}  # type: ignore[union-attr]
         found: dict[str, list[Run]] = {}
         for name, task in self.study.tasks.items():
             if both := sorted(self.grid(name).keys() & _stage(settings, True).keys()):
@@ -181,7 +182,7 @@ class Planner:
                 layers = [{"precision": precision}, self.study.finetune, task.settings, point]
                 layers += [_stage(settings, True), _stage(self.overrides, True)]
                 plan = plan_finetuning(
-                    task.task, model, task.sources, layers, Columns(**task.columns), identity
+                    task.task, model, task.sources, layers, Columns(**task.columns), identity, pieces
                 )
                 for repeat in range(self.study.finetune_seeds if task.train else 1):
                     config = replace(plan.config, seed=plan.config.seed + seed * _SEED_STRIDE + repeat)

@@ -81,7 +81,8 @@ def _start(study: Study, cell: Cell, found: Findings, dry: bool) -> tuple[Encode
     if cell.pretrain is None:
         if (name := str(study.arms[cell.arm]["checkpoint"])) in found.on_hub:
             return EncoderSpec(), _stand_in()
-        found.specs[cell.arm], tokenizer = probes.checkpoint_parts(name)
+        code = tuple(place for run in cell.runs[:1] for place in run.plan.config.code)
+        found.specs[cell.arm], tokenizer = probes.checkpoint_parts(name, code)
         return found.specs[cell.arm], tokenizer
     plan = cell.pretrain.plan
     assert isinstance(plan, PretrainPlan)
@@ -92,8 +93,11 @@ def _start(study: Study, cell: Cell, found: Findings, dry: bool) -> tuple[Encode
     elif dry and plan.config.train.steps and _size(paths) > _MOST_DRY_BYTES:
         found.unprepared |= dict.fromkeys(paths)
     else:
-        corpus, found.data[cell.arm] = probes.pretraining_data(plan)
-        tokenizer, vocab_size = corpus.tokenizer, corpus.tokenizer.vocab_size
+        data = found.data[cell.arm] = probes.pretraining_data(plan)
+        tokenizer, vocab_size = data.mixture.tokenizer, data.mixture.tokenizer.vocab_size
+    probes.check_pieces(
+        plan, plan.corpus.tokenizer if isinstance(plan.corpus.tokenizer, Tokenizer) else tokenizer
+    )
     found.specs[cell.arm] = replace(spec, vocab_size=vocab_size) if plan.model in PRESETS else spec
     return spec, tokenizer
 

@@ -13,10 +13,10 @@ from bert_jax import metrics
 from bert_jax.config.sections import LONGEST_ANSWER
 from bert_jax.data.examples import NO_TARGET, Slices, assemble, bounds_of, ranges, special_count
 from bert_jax.data.labelled import Columns, read_questions
-from bert_jax.data.packing import Batch
-from bert_jax.models.model import Slots, Transformer
+from bert_jax.data.packing import Batch, Slots
+from bert_jax.models.model import Transformer
 from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, softmax
-from bert_jax.tasks.objective import Objective
+from bert_jax.tasks.objective import TaskLoss
 from bert_jax.tasks.windows import cover
 from bert_jax.tokenization import Tokenizer
 
@@ -49,8 +49,8 @@ class QuestionAnswering(Task):
         may_abstain = not all(record.answers for record in records)
         return cls(tokenizer, (), settings | ({"no_answer_threshold": 0.0} if may_abstain else {}))
 
-    def objective(self, model: Transformer) -> Objective:
-        return Objective(model, _span_loss)
+    def objective(self, model: Transformer) -> TaskLoss:
+        return TaskLoss(model, _span_loss)
 
     def encode(self, records: Records, training: bool = False) -> Features:
         """`alignment` holds, for each window, the character spans [tokens, 2] of its context."""
@@ -177,4 +177,4 @@ def _span_loss(logits: Slots, shard: Batch) -> Array:
     gold = member & (shard.targets[:, None] & jnp.array([_IS_START, _IS_END]) > 0)
     totals = jax.nn.logsumexp(jnp.where(member, logits.targets, -1e9), axis=1)
     losses = totals - jnp.where(gold, logits.targets, 0).sum(1)
-    return (losses.mean(-1) * shard.slot_weights).sum()[None]
+    return shard.example_mean(losses.mean(-1))

@@ -7,10 +7,12 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from bert_jax.backend import Params
 from bert_jax.data.examples import Examples, Slices
 from bert_jax.data.labelled import Columns
-from bert_jax.models.model import Params, Slots, Transformer
-from bert_jax.tasks.objective import Objective
+from bert_jax.data.packing import Slots
+from bert_jax.models.model import Transformer
+from bert_jax.tasks.objective import TaskLoss
 from bert_jax.tokenization import Encoded, Tokenizer
 
 Records = Sequence[Any]
@@ -89,7 +91,7 @@ class Task(abc.ABC):
         return cls(tokenizer, (), settings)
 
     @abc.abstractmethod
-    def objective(self, model: Transformer) -> Objective: ...
+    def objective(self, model: Transformer) -> TaskLoss: ...
 
     @abc.abstractmethod
     def encode(self, records: Records, training: bool = False) -> Features: ...

@@ -10,8 +10,9 @@ from jax import Array
 
 from bert_jax.data.examples import Examples, Slices, assemble, bounds_of, ranges, special_count
 from bert_jax.data.labelled import Columns, read_choices
+from bert_jax.data.packing import Slots
 from bert_jax.errors import UserError
-from bert_jax.models.model import Slots, Transformer
+from bert_jax.models.model import Transformer
 from bert_jax.tasks.base import (
     Features,
     Prediction,
@@ -23,7 +24,7 @@ from bert_jax.tasks.base import (
     slices,
     softmax,
 )
-from bert_jax.tasks.objective import Objective
+from bert_jax.tasks.objective import TaskLoss
 from bert_jax.tokenization import Template
 
 _BLANK = re.compile(r"(?<!\w)_+(?!\w)")
@@ -39,8 +40,8 @@ class MultipleChoice(Task):
     def read(source: str, columns: Columns) -> Records:
         return read_choices(source, columns)
 
-    def objective(self, model: Transformer) -> Objective:
-        return Objective(model, joint_loss=_choice_loss)
+    def objective(self, model: Transformer) -> TaskLoss:
+        return TaskLoss(model, joint_loss=_choice_loss)
 
     def check_labels(self, records: Records) -> None:
         for record in records:

@@ -10,14 +10,15 @@ import numpy as np
 from jax import Array
 
 from bert_jax import metrics
+from bert_jax.backend import Params
 from bert_jax.data.examples import Examples, assemble, fit_pair, special_count
 from bert_jax.data.labelled import Columns, TextRecord, label_ids, read_texts
 from bert_jax.data.labelled.cells import is_number
 from bert_jax.data.labelled.labels import class_names, label_sets
-from bert_jax.data.packing import Batch
+from bert_jax.data.packing import Batch, Slots
 from bert_jax.errors import UserError
 from bert_jax.metrics.classification import multilabel_metrics_in_parts, rare_class
-from bert_jax.models.model import Params, Slots, Transformer
+from bert_jax.models.model import Transformer
 from bert_jax.tasks.base import (
     Features,
     Prediction,
@@ -30,7 +31,7 @@ from bert_jax.tasks.base import (
     slices,
     softmax,
 )
-from bert_jax.tasks.objective import Objective
+from bert_jax.tasks.objective import TaskLoss
 from bert_jax.tokenization import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -72,8 +73,8 @@ class Classification(Task):
             )
         return (MultiLabel if several else cls)(tokenizer, tuple(found), settings | _pair_setting(records))
 
-    def objective(self, model: Transformer) -> Objective:
-        return Objective(model)
+    def objective(self, model: Transformer) -> TaskLoss:
+        return TaskLoss(model)
 
     def gold(self, records: Records) -> np.ndarray:
         return label_ids(records, self.labels)
@@ -131,8 +132,8 @@ class MultiLabel(Classification):
     name = "multilabel"
     headline = "f1"
 
-    def objective(self, model: Transformer) -> Objective:
-        return Objective(model, binary_loss)
+    def objective(self, model: Transformer) -> TaskLoss:
+        return TaskLoss(model, binary_loss)
 
     def gold(self, records: Records) -> np.ndarray:
         return label_sets(records, self.labels).flags(np.arange(len(records)))
@@ -182,8 +183,8 @@ class Regression(Classification):
         scale = {"score_mean": float(scores.mean()), "score_sd": float(scores.std()) or 1.0}
         return cls(tokenizer, (), settings | scale | _pair_setting(records))
 
-    def objective(self, model: Transformer) -> Objective:
-        return Objective(model, _squared_loss)
+    def objective(self, model: Transformer) -> TaskLoss:
+        return TaskLoss(model, _squared_loss)
 
     def gold(self, records: Records) -> np.ndarray:
         scores = np.array([record.label for record in records], np.float64)
@@ -227,8 +228,8 @@ def binary_loss(logits: Slots, shard: Batch) -> Array:
     import optax
 
     losses = optax.sigmoid_binary_cross_entropy(logits.examples, shard.labels.astype(np.float32))
-    return (losses.sum(-1) * shard.slot_weights).sum()[None]
+    return shard.example_mean(losses.sum(-1))
 
 
 def _squared_loss(logits: Slots, shard: Batch) -> Array:
-    return ((logits.examples[:, 0] - shard.labels) ** 2 * shard.slot_weights).sum()[None]
+    return shard.example_mean((logits.examples[:, 0] - shard.labels) ** 2)

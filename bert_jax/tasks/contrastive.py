@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bert_jax.models.embedding import unit_length
-from bert_jax.models.ops import product
+from bert_jax.backend.matmul import matmul
+from bert_jax.models.pooling import unit_length
 
 ANCHOR, POSITIVE, NEGATIVE = 1, 2, 3
 # The columns of an example's labels. The model reads the first: see `Transformer.packed`.
@@ -34,7 +34,7 @@ class InBatchNegatives:
         [anchors] = jnp.nonzero(roles == ANCHOR, size=len(roles) // 2)
 
         def losses(rows: Array) -> Array:
-            scores = product("ah,ch->ac", vectors[rows], vectors, "float32") / self.temperature
+            scores = matmul("ah,ch->ac", vectors[rows], vectors) / self.temperature
             own = texts[rows, None]
             matching = (texts == own) | ((labels[:, OWN_ANCHOR] == own) & (roles == POSITIVE))
             matching |= (labels[rows, MATCHES:, None] == texts).any(1)

@@ -15,10 +15,11 @@ from bert_jax.data.examples import Examples, assemble, bounds_of, special_count
 from bert_jax.data.labelled import Query
 from bert_jax.data.labelled.labels import loosely
 from bert_jax.data.labelled.matches import with_corpus
+from bert_jax.data.packing import Slots
 from bert_jax.data.vectors import Index, comparable
 from bert_jax.errors import UserError
 from bert_jax.models.bundle import Bundle
-from bert_jax.models.model import Slots, Transformer
+from bert_jax.models.model import Transformer
 from bert_jax.tasks import contrastive
 from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, slices
 from bert_jax.tasks.matching import (
@@ -29,7 +30,7 @@ from bert_jax.tasks.matching import (
     ranking_scores,
     retrieve,
 )
-from bert_jax.tasks.objective import Objective
+from bert_jax.tasks.objective import TaskLoss
 from bert_jax.tokenization import Tokenizer
 
 _MOST_MATCHES = 16  # of an anchor that its labels list; those in the same step's pairs are always known
@@ -68,9 +69,9 @@ class Embedding(Matching):
     def comparable(self, vectors: np.ndarray) -> np.ndarray:
         return comparable(vectors, self.settings.get("similarity", "cosine"))
 
-    def objective(self, model: Transformer) -> Objective:
+    def objective(self, model: Transformer) -> TaskLoss:
         loss = contrastive.ScoreOrder if self.settings.get("scored") else contrastive.InBatchNegatives
-        return Objective(model, joint_loss=loss(self.settings.get("temperature", TEMPERATURE)))
+        return TaskLoss(model, joint_loss=loss(self.settings.get("temperature", TEMPERATURE)))
 
     def encode_texts(self, texts: Sequence[str], prompts: Sequence[str]) -> Features:
         """An example for each distinct text and prompt. `alignment` [texts] gives each text's example."""

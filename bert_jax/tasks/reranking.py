@@ -15,12 +15,13 @@ from bert_jax.config.sections import NEGATIVES, RERANK_DEPTH
 from bert_jax.data.examples import bounds_of
 from bert_jax.data.labelled import Query, TextRecord
 from bert_jax.data.labelled.labels import loosely
+from bert_jax.data.packing import Slots
 from bert_jax.errors import UserError
-from bert_jax.models.model import Slots, Transformer
+from bert_jax.models.model import Transformer
 from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, sigmoid
 from bert_jax.tasks.classification import binary_loss, encode_texts
 from bert_jax.tasks.matching import Matching, are_judged, are_queries, check_learnable, ranking_scores
-from bert_jax.tasks.objective import Objective
+from bert_jax.tasks.objective import TaskLoss
 from bert_jax.tokenization import Tokenizer
 
 
@@ -39,8 +40,8 @@ class Reranking(Matching):
     def saved_settings(self) -> dict[str, Any]:
         return {name: x for name, x in self.settings.items() if name not in ("negatives", "rerank_depth")}
 
-    def objective(self, model: Transformer) -> Objective:
-        return Objective(model, binary_loss)
+    def objective(self, model: Transformer) -> TaskLoss:
+        return TaskLoss(model, binary_loss)
 
     def activated(self, logits: np.ndarray) -> np.ndarray:
         """The scores that users see. Ranks come from the logits, since a sigmoid rounds large ones to 1."""

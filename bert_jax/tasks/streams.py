@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from bert_jax.backend.runner import Runner
 from bert_jax.data.chunks import Item, by_size
-from bert_jax.models.forward import Runner
-from bert_jax.models.model import Slots
+from bert_jax.data.packing import Slots
 from bert_jax.tasks.base import Features, Task
 from bert_jax.tasks.checks import InputCounts
 from bert_jax.tokenization import Encoded, Tokenizer

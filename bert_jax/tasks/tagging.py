@@ -14,11 +14,12 @@ from bert_jax import metrics
 from bert_jax.data.examples import NO_TARGET, Slices, assemble, bounds_of, ranges, special_count
 from bert_jax.data.labelled import Columns, TaggedRecord, read_tagged, split_words
 from bert_jax.data.labelled.tagged import bio_tags
+from bert_jax.data.packing import Slots
 from bert_jax.errors import UserError, unknown
 from bert_jax.metrics.tagging import standard_tag
-from bert_jax.models.model import Slots, Transformer
+from bert_jax.models.model import Transformer
 from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, softmax
-from bert_jax.tasks.objective import Objective, target_class_loss
+from bert_jax.tasks.objective import TaskLoss, target_class_loss
 from bert_jax.tasks.reading import Read, Span, read, reading_for
 from bert_jax.tasks.windows import cover
 from bert_jax.tokenization import Tokenizer
@@ -72,8 +73,8 @@ class Tagging(Task):
         reading = reading_for(records, task._tags_entities)
         return replace(task, settings=settings | ({} if reading == "text" else {"reading": reading}))
 
-    def objective(self, model: Transformer) -> Objective:
-        return Objective(model, target_class_loss)
+    def objective(self, model: Transformer) -> TaskLoss:
+        return TaskLoss(model, target_class_loss)
 
     def check_labels(self, records: Records) -> None:
         # A published tagger may use another scheme for the same kinds of entity.

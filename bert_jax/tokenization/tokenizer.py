@@ -16,6 +16,7 @@ from tokenizers import AddedToken, models, normalizers, pre_tokenizers
 
 from bert_jax import storage
 from bert_jax.errors import UserError
+from bert_jax.scripts import is_unspaced
 from bert_jax.tokenization import files
 
 _KINDS = {models.WordPiece: "wordpiece", models.Unigram: "sentencepiece", models.BPE: "bpe"}
@@ -149,7 +150,10 @@ class Tokenizer:
 
     @functools.cached_property
     def word_starts(self) -> np.ndarray:
-        """bool [vocab]: whether the piece begins a word. Without WordPiece, words are what spaces part."""
+        """bool [vocab]: whether the piece begins a word. Without WordPiece, words are what spaces part.
+
+        In a script without spaces, each piece that opens with a letter counts as a word.
+        """
         starts = np.ones(self.vocab_size, bool)
         vocabulary = self.backend.get_vocab(with_added_tokens=False)
         if self.kind == "wordpiece":
@@ -158,7 +162,8 @@ class Tokenizer:
         else:
             spaces = ("Ġ", "Ċ", "ĉ") if "Ġ" in vocabulary and "▁" not in vocabulary else ("▁",)
             inner = [index for piece, index in vocabulary.items() if not piece.startswith(spaces)]
-        starts[inner] = False
+        openings = (text.lstrip("#")[:1] for text in self.backend.decode_batch([[index] for index in inner]))
+        starts[inner] = [letter.isalpha() and is_unspaced(letter) for letter in openings]
         starts[list(self.backend.get_added_tokens_decoder())] = True
         if self.kind == "sentencepiece" and self.unk_id is not None:
             starts[self.unk_id] = False  # it stands for characters, after the word's own "▁"

@@ -8,15 +8,15 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from bert_jax.backend.hardware import shard_costs
+from bert_jax.config.schedules import learning_rate
 from bert_jax.data.examples import Examples
 from bert_jax.data.packing import Batch, Shape, as_part, fill_rows, pack, place_in_rows, widen
 from bert_jax.data.randomness import address, stream
 from bert_jax.data.shapes import Costs, training_shape
 from bert_jax.data.snug_shapes import pack_snugly, snug_shapes
-from bert_jax.models.hardware import shard_costs
 from bert_jax.training import hosts
 from bert_jax.training.job import Drawn, Job
-from bert_jax.training.optimizers import learning_rate
 from bert_jax.training.parallel import JitStep
 from bert_jax.training.step import StepInputs
 
@@ -64,7 +64,7 @@ class Batches:
         """The jobs have one `program`, and all take the shapes that suit the first."""
         self.jobs, self.step, job = jobs, step, jobs[0]
         self.source, self.config, self.steps, self.seed = job.source, job.config, job.steps, job.seed
-        longest_from = job.longest_from
+        longest_from, self._frozen = job.longest_from, step.place_frozen(job.objective.frozen())
         self._dropout_streams = np.concatenate([stream("dropout", job.seed) for job in jobs])
         # Runs with the same data and seed have the same batches, which the first of them builds.
         draws = [(job.data, job.seed) for job in jobs]
@@ -80,10 +80,10 @@ class Batches:
     def _plan(self, numbers: range, longest: int) -> _Phase:
         def sample(number: int) -> Examples:
             # Under a fixed seed, so that all seeds get one shape and share a compilation.
-            return replace(_whole(self.source(number, 0)), features=None)
+            return replace(_whole(self.source(number, 0)), extras={})
 
         model, config = self.jobs[0].objective.model, self.config
-        costs = shard_costs(model.spec, longest, model.precision)
+        costs = shard_costs(model.spec, longest, model.backend)
 
         def plan() -> tuple[int, list[list[int]]]:
             samples = [sample(numbers[0])]
@@ -153,7 +153,7 @@ class Batches:
         target_counts = np.zeros_like(share.lengths)
         for host, (_, counts) in enumerate(told):
             target_counts[share.hosts == host] = counts
-        batch = as_part(batch, np.flatnonzero(share.hosts == self._host), target_counts)
+        batch = as_part(batch, np.flatnonzero(share.hosts == self._host), target_counts, share.lengths.sum())
         batch = widen(batch, example_slots, target_slots)
         return self._place(
             [batch], share.number, shards, (_work(self.jobs[0], share.lengths, target_counts.sum()),)
@@ -181,10 +181,10 @@ class Batches:
             room, in_use = used + -used % phase.capacity, np.int32(used)
         room *= self._local_devices
         runs = slice(None) if len(batches) > 1 else 0
-        batch = Batch(*(None if x[0] is None else _padded(x, room)[runs] for x in zip(*batches, strict=True)))
+        batch = batches[0].map(lambda *arrays: _padded(arrays, room)[runs], *batches[1:])
         dropout_keys = address(self._dropout_streams, number).astype(np.uint32)
         rates = np.array([learning_rate(job.config, number, self.steps) for job in self.jobs], np.float32)
-        inputs = StepInputs(in_use, dropout_keys[runs], rates[runs])
+        inputs = StepInputs(in_use, dropout_keys[runs], rates[runs], self._frozen)
         return Step(self.step.place_batch(batch), inputs, work)
 
 

@@ -7,11 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
+from bert_jax.backend import Params
 from bert_jax.config.sections import TrainConfig
 from bert_jax.data.examples import Examples
 from bert_jax.errors import DivergedError
-from bert_jax.models.model import Params
-from bert_jax.tasks.objective import Objective
+from bert_jax.training.step import Loss
 
 
 class Drawn(Protocol):
@@ -30,7 +30,7 @@ Source = Callable[[int, int], Drawn]
 
 @dataclass(frozen=True)
 class Job:
-    objective: Objective
+    objective: Loss
     source: Source
     longest: int  # example, in tokens
     steps: int

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from bert_jax.models.model import Params
+from bert_jax.backend import Params
 from bert_jax.training import hosts
 from bert_jax.training.batches import Batches
 from bert_jax.training.checkpoints import Checkpoints
@@ -48,9 +48,7 @@ def train_together(jobs: Sequence[Job], params: Sequence[Params]) -> list[Traine
     hosts.require_same(
         "devices and precision", f"{jax.local_device_count()} devices in {objective.model.precision}"
     )
-    step = parallel_step(
-        objective, Optimizer.of(config), config.parallel, config.shard, config.remat, len(jobs) > 1
-    )
+    step = parallel_step(objective, Optimizer.of(config), config.parallel, config.shard, len(jobs) > 1)
     batches = Batches(jobs, step)
     checkpoints = [Checkpoints(job.folder) for job in jobs]
     state, progresses = _starting_point(jobs, params, step, checkpoints)
@@ -112,8 +110,8 @@ def _take_steps(ledger: Ledger, state: State, step: JitStep, batches: Batches, s
                 with ledger.paused():
                     step.compile(state, given.batch, given.inputs)
                     hosts.meet()
-            state, figures = step(state, given.batch, given.inputs)
-            ledger.enter(given, figures)
+            state, metrics = step(state, given.batch, given.inputs)
+            ledger.enter(given, metrics)
 
             if any(number in each.job.evaluate_at for each in accounts):
                 with ledger.paused():

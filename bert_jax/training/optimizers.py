@@ -1,34 +1,24 @@
-"""Optimisers and schedules. The learning rate is an argument of the step, so it compiles nothing."""
+"""Optimisers: functions from a learning rate to an optax transformation."""
 
+import fnmatch
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import optax
+from flax.traverse_util import flatten_dict, unflatten_dict
 
-from bert_jax.config.sections import TrainConfig
-from bert_jax.models.model import Params
-
-
-def learning_rate(config: TrainConfig, step: int, steps: int) -> float:
-    """The rate of update `step`, counted from 0. Neither the first nor the last is wasted at rate 0."""
-    assert config.learning_rate is not None
-    warmup = round(config.warmup * steps)
-    if step < warmup:
-        return config.learning_rate * (step + 1) / warmup
-    remaining = (steps - step) / (steps - warmup)
-    if config.schedule == "cosine":
-        return config.learning_rate * (1 - math.cos(math.pi * remaining)) / 2
-    if config.schedule == "wsd":
-        remaining = min(1.0, (steps - step) / max(1, min(round(config.decay * steps), steps - warmup)))
-    return config.learning_rate * remaining
+from bert_jax.backend import Params
+from bert_jax.config.pieces import call_with, resolve
+from bert_jax.config.sections import Numbers, TrainConfig
+from bert_jax.errors import UserError
 
 
 @dataclass(frozen=True)
 class Optimizer:
-    """The part of `TrainConfig` that is compiled into the step."""
+    """The part of `TrainConfig` that is compiled into the step. The rate is an argument of the step."""
 
     optimizer: str
     beta1: float
@@ -36,26 +26,24 @@ class Optimizer:
     eps: float
     weight_decay: float
     clip_norm: float
+    rate_scales: Numbers
+    decay_scales: Numbers
 
     @classmethod
-    def of(cls, config: TrainConfig) -> "Optimizer":
-        return cls(
-            config.optimizer, config.beta1, config.beta2, config.eps, config.weight_decay, config.clip_norm
-        )
+    def of(cls, config: TrainConfig) -> Self:
+        return cls(**{each.name: getattr(config, each.name) for each in fields(cls)})
 
-    def direction(self) -> optax.GradientTransformation:
-        """From gradients to the update at a learning rate of -1."""
-        scale = optax.scale_by_adam(self.beta1, self.beta2, self.eps)
-        if self.optimizer == "muon":
-            scale = optax.partition({"muon": optax.contrib.muon(-1.0), "adam": scale}, _muon_labels)
+    def at(self, learning_rate: Any) -> optax.GradientTransformation:
         return optax.chain(
             optax.stateless(self._clip) if self.clip_norm else optax.identity(),
-            scale,
-            # Only matrices decay: norms and biases are vectors.
-            optax.add_decayed_weights(
-                self.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
-            ),
+            call_with(resolve(self.optimizer, OPTIMIZERS), learning_rate, settings=self),
+            optax.stateless(lambda updates, _: _scaled(updates, self.rate_scales, "train.rate_scales")),
         )
+
+    def decay(self, params: Params) -> Params:
+        """Decoupled weight decay, before the rate. Only matrices decay: norms and biases are vectors."""
+        decay = jax.tree.map(lambda x: self.weight_decay * x if x.ndim > 1 else 0.0, params)
+        return _scaled(decay, self.decay_scales, "train.decay_scales")
 
     def _clip(self, gradients: Any, params: Any) -> Any:
         """optax's own clipping divides each gradient, which costs a pass over them all."""
@@ -64,10 +52,50 @@ class Optimizer:
         )
 
 
-def _muon_labels(params: Params) -> Any:
-    """Muon suits the matrices inside the blocks, not embeddings or heads."""
+def adamw(learning_rate: Any, settings: Optimizer) -> optax.GradientTransformation:
+    """Loshchilov and Hutter 2019, arXiv 1711.05101."""
+    return _with_decay(
+        optax.scale_by_adam(settings.beta1, settings.beta2, settings.eps), learning_rate, settings
+    )
+
+
+def muon(learning_rate: Any, settings: Optimizer) -> optax.GradientTransformation:
+    """Muon (Jordan et al. 2024) for the blocks' matrices, and Adam for embeddings, heads and vectors."""
 
     def label(path: Any, leaf: jax.Array) -> str:
         return "muon" if leaf.ndim == 2 and "layer_" in jax.tree_util.keystr(path) else "adam"
 
-    return jax.tree.map_with_path(label, params)
+    adam = optax.scale_by_adam(settings.beta1, settings.beta2, settings.eps)
+    both = optax.partition(
+        {"muon": optax.contrib.muon(-1.0), "adam": adam}, lambda params: jax.tree.map_with_path(label, params)
+    )
+    return _with_decay(both, learning_rate, settings)
+
+
+OPTIMIZERS = {"adamw": adamw, "muon": muon}
+
+
+def _with_decay(
+    direction: optax.GradientTransformation, learning_rate: Any, settings: Optimizer
+) -> optax.GradientTransformation:
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        updates, state = direction.update(gradients, state, params)
+        return optax.tree.scale(-learning_rate, optax.tree.add(updates, settings.decay(params))), state
+
+    return optax.GradientTransformation(direction.init, update)
+
+
+def scale_of(name: str, scales: Numbers) -> float:
+    """The product over all the patterns that match a weight's name."""
+    return math.prod(scale for pattern, scale in scales if fnmatch.fnmatchcase(name, pattern))
+
+
+def _scaled(tree: Any, scales: Numbers, setting: str) -> Any:
+    if not scales:
+        return tree
+    named = flatten_dict(tree, sep="/")
+    for pattern, _ in scales:
+        if not fnmatch.filter(named, pattern):
+            some = ", ".join(list(named)[:: 1 + len(named) // 6])
+            raise UserError(f"{setting}: {pattern} matches no trained weight. Use * with names like {some}.")
+    return unflatten_dict({name: x * scale_of(name, scales) for name, x in named.items()}, sep="/")

@@ -11,17 +11,14 @@ from flax import jax_utils
 from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
+from bert_jax.backend import Params
+from bert_jax.backend.hardware import compiler_options, is_cpu
 from bert_jax.config.sections import TrainConfig, check_batch_size
 from bert_jax.data.packing import Batch
 from bert_jax.errors import UserError
-from bert_jax.models.encoder import rematerialising
-from bert_jax.models.hardware import compiler_options
-from bert_jax.models.model import Params
-from bert_jax.models.target import host_computes
-from bert_jax.tasks.objective import Objective
 from bert_jax.training import hosts
 from bert_jax.training.optimizers import Optimizer
-from bert_jax.training.step import State, StepInputs, train_step
+from bert_jax.training.step import Loss, Metrics, State, StepInputs, train_step
 
 _AXIS = "devices"
 
@@ -35,9 +32,7 @@ def check_devices(config: TrainConfig) -> None:
 class JitStep:
     """Weights are replicated over a mesh, and the compiler adds the sum of the gradients."""
 
-    def __init__(
-        self, objective: Objective, optimizer: Optimizer, remat: bool = False, absent_devices: int = 0
-    ) -> None:
+    def __init__(self, objective: Loss, optimizer: Optimizer, absent_devices: int = 0) -> None:
         """With `absent_devices`, the step can only be lowered, for that many."""
         self.mesh: Any = (
             AbstractMesh((absent_devices,), (_AXIS,)) if absent_devices else Mesh(jax.devices(), (_AXIS,))
@@ -45,13 +40,8 @@ class JitStep:
         self.devices = self.mesh.size
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
         self.batch_sharding = NamedSharding(self.mesh, PartitionSpec(None, _AXIS))
-
-        def training_step(axis: str | None, *given: Any) -> tuple[State, jax.Array]:
-            with rematerialising(remat):
-                return train_step(objective, optimizer, axis, *given)
-
-        self.step = self._wrap(training_step)
-        self._start = lambda params: State(params, optimizer.direction().init(params))
+        self.step = self._wrap(functools.partial(train_step, objective, optimizer))
+        self._start = lambda params: State(params, optimizer.at(jnp.float32(1)).init(params))
         self._programs: dict[Any, Any] = {}
 
     def _wrap(self, step: Any) -> Any:
@@ -82,10 +72,17 @@ class JitStep:
 
         return jax.tree.map(place, *trees)
 
+    def place_frozen(self, params: Params) -> Params:
+        """Whole on every device, and once for all runs."""
+        return jax.tree.map(
+            lambda x: jax.make_array_from_callback(x.shape, self.replicated, np.asarray(x).__getitem__),
+            params,
+        )
+
     def fetch(self, placed: Any) -> Any:
         """One copy on the host, with no device axis."""
         # On a CPU, what is not copied would still be the step's own buffer.
-        return jax.tree.map(np.array, placed) if host_computes() else jax.device_get(placed)
+        return jax.tree.map(np.array, placed) if is_cpu() else jax.device_get(placed)
 
     def by_run(self, placed: Any) -> Iterator[tuple[Any, bool]]:
         """A copy of each run's part, and whether all of that is finite."""
@@ -118,25 +115,25 @@ class JitStep:
         program = self.step.lower(state, batch, inputs).compile(compiler_options())
         self._programs[_shapes(batch, inputs)] = program
 
-    def __call__(self, state: State, batch: Batch, inputs: StepInputs) -> tuple[State, jax.Array]:
+    def __call__(self, state: State, batch: Batch, inputs: StepInputs) -> tuple[State, Metrics]:
         return self._programs[_shapes(batch, inputs)](state, batch, inputs)
 
 
 def _shapes(batch: Batch, inputs: StepInputs) -> tuple[Any, ...]:
-    return tuple(None if x is None else x.shape for x in (*batch, inputs.micro_batches))
+    return inputs.micro_batches is None, *(x.shape for x in jax.tree.leaves(batch))
 
 
 class VmapStep(JitStep):
-    """Several runs at once. State, batch, dropout keys, rates and figures open with an axis of runs."""
+    """Several runs at once. State, batch, dropout keys, rates and metrics open with an axis of runs."""
 
-    def __init__(self, objective: Objective, optimizer: Optimizer, remat: bool = False) -> None:
-        super().__init__(objective, optimizer, remat)
+    def __init__(self, objective: Loss, optimizer: Optimizer) -> None:
+        super().__init__(objective, optimizer)
         self.batch_sharding = NamedSharding(self.mesh, PartitionSpec(None, None, _AXIS))
         self._start_all = jax.jit(jax.vmap(self._start), donate_argnums=0, out_shardings=self.replicated)
 
     def _wrap(self, step: Any) -> Any:
         # One count of micro-batches, or the loop over them would select among whole gradients.
-        each = jax.vmap(functools.partial(step, None), (0, 0, StepInputs(None, 0, 0)))
+        each = jax.vmap(functools.partial(step, None), (0, 0, StepInputs(None, 0, 0, None)))
         return jax.jit(each, donate_argnums=0, out_shardings=self.replicated)
 
     def initial_state(self, *params: Params) -> State:
@@ -187,11 +184,11 @@ class ShardedStep(JitStep):
     def _wrap(self, step: Any) -> Any:
         constrain = jax.lax.with_sharding_constraint
 
-        def sharded_step(state: State, batch: Batch, inputs: StepInputs) -> tuple[State, jax.Array]:
+        def sharded_step(state: State, batch: Batch, inputs: StepInputs) -> tuple[State, Metrics]:
             # Gathered once for all micro-batches. Left alone, the compiler might split activations.
             state = state._replace(params=constrain(state.params, self.replicated))
-            state, figures = step(None, state, batch, inputs)
-            return constrain(state, jax.tree.map(self.sharding, state)), constrain(figures, self.replicated)
+            state, metrics = step(None, state, batch, inputs)
+            return constrain(state, jax.tree.map(self.sharding, state)), constrain(metrics, self.replicated)
 
         return jax.jit(sharded_step, donate_argnums=0)
 
@@ -224,13 +221,12 @@ class PmapStep(JitStep):
 
 @functools.lru_cache(maxsize=16)
 def parallel_step(
-    objective: Objective,
+    objective: Loss,
     optimizer: Optimizer,
     parallel: str,
     shard: bool = False,
-    remat: bool = False,
     several: bool = False,
 ) -> JitStep:
     """Cached, so that runs which differ only in seed, rate or data share a compilation."""
     kind = VmapStep if several else PmapStep if parallel == "pmap" else ShardedStep if shard else JitStep
-    return kind(objective, optimizer, remat)
+    return kind(objective, optimizer)

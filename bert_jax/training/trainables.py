@@ -8,12 +8,15 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from bert_jax.backend import Params
+from bert_jax.backend.runner import forward
+from bert_jax.config.schedules import learning_rate
 from bert_jax.config.sections import TrainConfig
 from bert_jax.data.examples import Examples
-from bert_jax.data.packing import Batch
-from bert_jax.models.forward import forward
-from bert_jax.models.model import Params, Slots, Transformer, example_means
-from bert_jax.training.optimizers import learning_rate
+from bert_jax.data.packing import Batch, Slots
+from bert_jax.models.model import Transformer
+from bert_jax.models.pooling import example_means
+from bert_jax.training.optimizers import OPTIMIZERS, scale_of
 
 _TOKENS_AT_ONCE = 16_384
 
@@ -21,7 +24,8 @@ _TOKENS_AT_ONCE = 16_384
 class UsedVocabulary:
     """Trains only the embeddings of tokens that occur; they are most of a small model's weights.
 
-    The others have no gradient, so all that the optimiser would do to them is weight decay.
+    The others have no gradient, so all that a built-in optimiser would do to them is weight decay.
+    Another, such as LAMB, may look at the whole table, and gets it.
     """
 
     def __init__(
@@ -30,6 +34,7 @@ class UsedVocabulary:
         self._config, self._steps = config, steps
         self._table = np.asarray(params["encoder"]["embeddings"]["tokens"])
         occurs = np.bincount(examples.tokens, minlength=len(self._table)) > 0
+        occurs |= config.optimizer not in OPTIMIZERS
         # Rounded up, so that similar data sets share a compilation.
         self._rows = np.sort(np.argsort(~occurs, kind="stable")[: math.ceil(occurs.sum() / 512) * 512])
         self.model = model.clone(spec=replace(model.spec, vocab_size=len(self._rows)))
@@ -40,8 +45,12 @@ class UsedVocabulary:
 
     def whole(self, params: Params, step: int) -> Params:
         """The whole model's weights, from those trained for `step` steps."""
-        rates = (learning_rate(self._config, earlier, self._steps) for earlier in range(step))
-        table = self._table * np.float32(math.prod(1 - rate * self._config.weight_decay for rate in rates))
+        config = self._config
+        decay = config.weight_decay * scale_of(
+            "encoder/embeddings/tokens", config.rate_scales + config.decay_scales
+        )
+        rates = (learning_rate(config, earlier, self._steps) for earlier in range(step))
+        table = self._table * np.float32(math.prod(1 - rate * decay for rate in rates))
         table[self._rows] = params["encoder"]["embeddings"]["tokens"]
         return _with_table(params, table)
 
@@ -72,7 +81,7 @@ def frozen_examples(model: Transformer, params: Params, examples: Examples, scra
         means = forward(model, params, replace(examples, labels=None), _example_features).examples
         nothing = np.zeros(len(examples), np.int32)
         return Examples(
-            nothing, nothing, np.arange(len(examples) + 1), labels=examples.labels, features=means
+            nothing, nothing, np.arange(len(examples) + 1), labels=examples.labels, extras={"features": means}
         )
 
     everywhere = replace(examples, targets=np.zeros_like(examples.tokens))
@@ -84,7 +93,7 @@ def frozen_examples(model: Transformer, params: Params, examples: Examples, scra
             file.write(np.ascontiguousarray(found, np.float32).data)
         file.flush()
         features = np.memmap(file, np.float32, "r", shape=(len(examples.tokens), *found.shape[1:]))
-    return replace(examples, features=features)
+    return replace(examples, extras={"features": features})
 
 
 def forward_in_parts(model: Transformer, params: Params, examples: Examples) -> Slots:
@@ -103,5 +112,4 @@ def _example_features(model: Transformer, shard: Batch) -> Slots:
 
 
 def _token_features(model: Transformer, shard: Batch) -> Slots:
-    features = model.frozen_features(shard)
-    return Slots(None, features.reshape(-1, *features.shape[2:])[shard.target_places])
+    return Slots(None, shard.at_targets(model.frozen_features(shard)))

@@ -14,8 +14,8 @@ pytestmark = pytest.mark.system
 
 SHORT = {"train.steps": 4, "train.checkpoint_every": 2, "model.num_layers": 1}
 SILENCE = """
-_mlp = Layer._mlp
-Layer._mlp = nn.nowrap(lambda self, x: 0 * _mlp(self, x))
+_call = Mlp.__call__
+Mlp.__call__ = lambda self, x: 0 * _call(self, x)
 """
 
 

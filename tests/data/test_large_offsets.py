@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from bert_jax.config.overrides import override
-from bert_jax.config.sections import PretrainConfig
+from bert_jax.config.sections import MaskingConfig, PretrainConfig
 from bert_jax.data import corpus_writer
 from bert_jax.data.corpus import CorpusPart
 from bert_jax.data.example_index import ExampleIndex, sampled
 from bert_jax.data.examples import NO_TARGET
 from bert_jax.data.formats import Format
+from bert_jax.data.masking import Masker
 from bert_jax.data.mixture import Member, Mixture
 from bert_jax.data.phase import Phase
 from bert_jax.data.pretraining import PretrainingData
@@ -32,7 +33,11 @@ def test_text_across_the_boundary_is_read_in_every_format(tmp_path, name):
     data = PretrainingData(mixture, override(PretrainConfig(), settings))
     rows = data.long.indexes[0].rows
     assert shift <= rows[:, 0].min() < 2**32 < rows[:, 0].max()
-    for examples in data.examples(0, 0), data.examples(10**12, 0), data.seen_examples(64):
+    for examples in (
+        data.examples(0, 0),
+        data.examples(10**12, 0),
+        Masker(MaskingConfig(), mixture.tokenizer)(*data.seen_sample(64)),
+    ):
         text = np.where(examples.targets == NO_TARGET, examples.tokens, examples.targets)
         opening = text[examples.bounds[:-1] + 1]
         assert text.all() and len(set(opening)) > 20

@@ -88,6 +88,24 @@ def test_a_word_is_masked_whole_or_not_at_all(kind, unit):
     assert after.target_counts.sum() > 100
 
 
+@pytest.mark.parametrize("kind", ["bpe", "sentencepiece"])
+def test_a_sentence_without_spaces_is_not_one_word(kind):
+    text = "".join(np.random.default_rng(0).choice(list("山川草木日月水火天地"), 200))
+    tokenizer = train_tokenizer([text] * 3, kind, {"bpe": 300, "sentencepiece": 30}[kind], False)
+    ids, bounds, _ = tokenizer.encode([text] * 200)
+    examples = assemble(tokenizer.template, Slices(ids, bounds[:-1], np.diff(bounds)))
+    after = Masker(MaskingConfig(unit="word"), tokenizer)(examples, address(stream("test"), np.arange(200)))
+    assert after.target_counts / (examples.lengths - 2) == pytest.approx(0.15, abs=0.03)
+
+
+def test_a_scheduled_rate_goes_from_the_first_to_the_final():
+    tokenizer, (before, _) = small_tokenizer("wordpiece"), masked([TEXT * 10] * 200)
+    masker = Masker(MaskingConfig(rate=0.4, schedule="linear", final_rate=0.1), tokenizer)
+    keys = address(stream("test"), np.arange(200))
+    shares = [target_share(masker(before, keys, step, 100), tokenizer) for step in (0, 50, 99)]
+    assert shares == pytest.approx([0.4, 0.25, 0.103], abs=0.002)
+
+
 def test_spans_run_over_several_words():
     def mean_run(unit):
         chosen = masked(["the dog " * 100] * 100, unit=unit, span_words=4)[1].targets != NO_TARGET

@@ -61,7 +61,7 @@ def test_weights_are_shares_of_every_steps_tokens(texts, name):
     sizes = np.array([index.num_tokens for index in data.long.indexes])
     assert data.member_epochs == pytest.approx(np.array([0.75, 0.25]) * 64 * 512 / sizes)
     assert data.member_epochs[0] > 10 and data.member_epochs[1] < 1
-    assert data.mixture.tokenizer.encode(["dog"]).ids[0] not in data.seen_examples(32).targets
+    assert data.mixture.tokenizer.encode(["dog"]).ids[0] not in data.seen_sample(32).examples.tokens
 
 
 def test_a_step_or_a_share_of_it_needs_nothing_else(texts):

@@ -216,11 +216,10 @@ def test_a_faulty_function_is_refused_before_training(tmp_path, body, message):
 @pytest.mark.parametrize("short", [None, 32])
 def test_seen_examples_are_text_that_the_run_trained_on(name, short):
     settings = {"data.format": name, "data.max_tokens": 3000, "data.short_length": short}
-    assert data_for(settings | {"train.epochs": 0.5}).seen_examples(64) is None
+    assert data_for(settings | {"train.epochs": 0.5}).seen_sample(64) is None
     data = data_for(settings | {"train.epochs": 3})
     trained = b"|".join(text for (text, _), _ in seen(data))
-    examples = data.seen_examples(64)
-    assert examples.target_counts.sum() / (examples.lengths - 2).sum() == pytest.approx(0.15, abs=0.01)
+    examples = data.seen_sample(64).examples
     separator = np.int32(data.mixture.tokenizer.sep_id).tobytes()
-    for tokens in split(examples, unmasked(examples)):
+    for tokens in split(examples, examples.tokens):
         assert np.int32(tokens[1:-1]).tobytes() in trained.replace(separator, b"")

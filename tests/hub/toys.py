@@ -9,7 +9,8 @@ from flax.traverse_util import unflatten_dict
 from bert_jax.config.presets import PRESETS
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.models.bundle import Bundle
-from bert_jax.models.model import Transformer, param_shapes
+from bert_jax.models.initialization import param_shapes
+from bert_jax.models.model import Transformer
 from bert_jax.tokenization import train_tokenizer
 
 TOY = {"hidden_size": 16, "num_heads": 2, "mlp_size": 24, "num_layers": 3, "max_positions": 96}

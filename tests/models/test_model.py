@@ -6,15 +6,19 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from bert_jax.backend import Backend
+from bert_jax.backend.dropout import dropout, fold_in
+from bert_jax.backend.hardware import is_cpu
+from bert_jax.backend.losses import cross_entropy
+from bert_jax.backend.matmul import matmul
+from bert_jax.backend.runner import forward
 from bert_jax.config.overrides import override
 from bert_jax.config.presets import PRESETS
 from bert_jax.config.sections import PretrainConfig
 from bert_jax.config.spec import HeadSpec
 from bert_jax.data.examples import NO_TARGET
-from bert_jax.models.forward import forward
-from bert_jax.models.model import Transformer, init_params, param_shapes
-from bert_jax.models.ops import address, dropout, product
-from bert_jax.tasks.objective import cross_entropy
+from bert_jax.models.initialization import init_params, param_shapes
+from bert_jax.models.model import Transformer
 from tests.batches import random_examples
 from tests.hub.toys import make_bundle
 
@@ -108,7 +112,7 @@ def test_cross_entropy_by_hand():
 def test_dropout_has_its_rate_and_no_pattern():
     @functools.partial(jax.jit, static_argnums=1)
     def dropped(key, site):
-        return dropout(jnp.ones((4000, 128)), 0.1, address(key, jnp.arange(4000)), site)
+        return dropout(jnp.ones((4000, 128)), 0.1, fold_in(Backend(), key, jnp.arange(4000)), site)
 
     first, next_step, elsewhere = (
         np.asarray(dropped(np.uint32(key), site)) for key, site in ((0, "a"), (1, "a"), (0, "b"))
@@ -131,13 +135,13 @@ def test_dropout_has_its_rate_and_no_pattern():
         ("rhqk,rhkd->rhqd", [(2, 3, 20, 20), (2, 3, 20, 4)]),
     ],
 )
-def test_bfloat16_products_round_their_inputs_and_nothing_else(equation, shapes):
+def test_bfloat16_matmuls_round_their_inputs_and_nothing_else(equation, shapes):
     rng = np.random.default_rng(0)
     operands = [rng.standard_normal(shape, np.float32) for shape in shapes]
     rounded = [x.astype(jnp.bfloat16).astype(np.float32) for x in operands]
 
     def run(precision, operands):
-        out, pull = jax.vjp(lambda *x: product(equation, *x, precision), *operands)
+        out, pull = jax.vjp(lambda *x: matmul(equation, *x, Backend(precision, is_cpu())), *operands)
         return out, *pull(jnp.sign(out))
 
     for low, exact in zip(run("bfloat16", operands), run("float32", rounded), strict=True):

@@ -7,7 +7,7 @@ from bert_jax.errors import UserError
 from bert_jax.hub.export import export
 from bert_jax.hub.load import load_model
 from bert_jax.models.bundle import save_bundle
-from bert_jax.models.tensor_files import save_tensors
+from bert_jax.tensor_files import save_tensors
 from tests.hub.toys import make_bundle
 
 

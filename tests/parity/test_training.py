@@ -5,10 +5,8 @@ import bert_jax
 from bert_jax.config.sections import TrainConfig
 from bert_jax.data.examples import NO_TARGET
 from bert_jax.hub.load import load_model
-from bert_jax.models.model import Transformer
-from bert_jax.tasks import pretraining
 from bert_jax.training.loop import Job, train
-from tests.batches import random_examples
+from tests.batches import masked_lm, random_examples
 from tests.corpora import TINY_RUN, write_stories
 
 pytestmark = pytest.mark.parity
@@ -37,7 +35,7 @@ def test_twenty_packed_steps_match_pytorchs_padded_ones(reference, tmp_path, cla
     config = TrainConfig(
         batch_size=8, learning_rate=3e-3, warmup=0.25, weight_decay=0.1, eps=1e-4, clip_norm=1.0
     )
-    objective = pretraining.objective(Transformer(bundle.spec, bundle.heads))
+    objective = masked_lm(bundle)
     ours, _ = train(
         Job(objective, source, 24, STEPS, 0, config, tmp_path, "test", checkpoint_at_end=False), bundle.params
     )

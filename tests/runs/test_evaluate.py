@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import bert_jax
+from bert_jax.backend import runner
 from bert_jax.data.labelled import Columns
 from bert_jax.errors import UserError
 from bert_jax.inference import Model
-from bert_jax.models import forward
 from bert_jax.runs.evaluate import evaluate
 from bert_jax.tasks.base import with_classes
 from tests.tasks.planted import encoder, hide, loaded, rows, trained, write
@@ -24,8 +24,8 @@ def test_eleven_examples_score_the_same_under_any_batching(tmp_path, monkeypatch
         pytest.approx(np.mean(np.square(errors)), rel=1e-3),
     )
 
-    costs = forward.shard_costs
-    monkeypatch.setattr(forward, "shard_costs", lambda *given: replace(costs(*given), max_tokens=40))
+    costs = runner.shard_costs
+    monkeypatch.setattr(runner, "shard_costs", lambda *given: replace(costs(*given), max_tokens=40))
     assert bert_jax.evaluate("regress", model, data) == pytest.approx(together, rel=1e-3)
 
 

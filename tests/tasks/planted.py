@@ -13,7 +13,8 @@ from bert_jax.cache import cache_dir
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.data.examples import Examples, bounds_of
 from bert_jax.models.bundle import Bundle, save_bundle
-from bert_jax.models.model import Transformer, init_params
+from bert_jax.models.initialization import init_params
+from bert_jax.models.model import Transformer
 from bert_jax.tokenization import train_tokenizer
 
 FILLER = ["the", "a", "of", "and", "to", "in", "on", "at", "it", "is"]

@@ -5,8 +5,7 @@ from scipy.special import log_softmax
 
 from bert_jax.data.examples import NO_TARGET, bounds_of
 from bert_jax.data.labelled import QuestionRecord
-from bert_jax.data.packing import Shape, fill_rows, pack
-from bert_jax.models.model import Slots
+from bert_jax.data.packing import Shape, Slots, fill_rows, pack
 from bert_jax.tasks.answering import QuestionAnswering
 from tests.tasks.planted import loaded, tokenizer
 

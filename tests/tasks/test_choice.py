@@ -3,12 +3,13 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+from bert_jax.backend.runner import forward
 from bert_jax.config.sections import TrainConfig
 from bert_jax.config.spec import HeadSpec
 from bert_jax.data.labelled import ChoiceRecord
 from bert_jax.data.packing import Shape, fill_rows, pack
-from bert_jax.models.forward import forward
-from bert_jax.models.model import Transformer, init_params
+from bert_jax.models.initialization import init_params
+from bert_jax.models.model import Transformer
 from bert_jax.tasks.choice import MultipleChoice
 from bert_jax.training.optimizers import Optimizer
 from bert_jax.training.parallel import parallel_step

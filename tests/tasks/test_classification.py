@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
 from bert_jax.data.labelled import TextRecord
-from bert_jax.models.model import Slots
+from bert_jax.data.packing import Slots
 from bert_jax.tasks import classification
 from bert_jax.tasks.catalogue import NamedTask
 from tests.tasks.planted import tokenizer

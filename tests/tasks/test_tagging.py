@@ -12,9 +12,9 @@ import bert_jax
 from bert_jax.data.examples import NO_TARGET
 from bert_jax.data.labelled import Columns, TextRecord, read_inputs, read_tagged
 from bert_jax.data.labelled.conll import words_record
+from bert_jax.data.packing import Slots
 from bert_jax.errors import UserError
 from bert_jax.models.bundle import save_bundle
-from bert_jax.models.model import Slots
 from bert_jax.tasks.tagging import Tagging
 from bert_jax.tokenization import Tokenizer, train_tokenizer
 from tests.tasks.planted import loaded, tokenizer, write

@@ -12,7 +12,7 @@ from bert_jax.config.spec import EncoderSpec
 from bert_jax.data.packing import unpack
 from bert_jax.data.shapes import Costs
 from bert_jax.models.model import Transformer
-from bert_jax.tasks.objective import Objective
+from bert_jax.tasks.objective import TaskLoss
 from bert_jax.training import hosts
 from bert_jax.training.batches import Batches
 from bert_jax.training.job import Job
@@ -42,8 +42,8 @@ class Store(dict):
 
 
 def steps_of(source, longest, devices, short_phase=(0, 0), steps=6):
-    step = SimpleNamespace(devices=devices, place_batch=lambda batch: batch)
-    objective, config = Objective(Transformer(EncoderSpec())), TrainConfig(learning_rate=1.0)
+    step = SimpleNamespace(devices=devices, place_batch=lambda batch: batch, place_frozen=lambda _: None)
+    objective, config = TaskLoss(Transformer(EncoderSpec())), TrainConfig(learning_rate=1.0)
     job = Job(objective, source, longest, steps, 1, config, None, "", short_phase=short_phase)
     return list(Batches([job], step).starting_at(0))
 
@@ -73,9 +73,16 @@ def test_each_host_reads_its_share_and_together_they_make_the_step(count):
 
     for number, shares in enumerate(steps):
         whole, used = examples(number, 1), 2 * shares[0].inputs.micro_batches
-        assert len({(share.inputs, share.work, *map(np.shape, share.batch)) for share in shares}) == 1
-        parts = zip(*(share.batch._replace(features=share.batch.tokens) for share in shares), strict=True)
-        batch = type(shares[0].batch)(*(np.concatenate([x[:used] for x in part]) for part in parts))
+        assert (
+            len(
+                {(share.inputs, share.work, *map(np.shape, jax.tree.leaves(share.batch))) for share in shares}
+            )
+            == 1
+        )
+        batch = jax.tree.map(
+            lambda *x, n=used: np.concatenate([each[:n] for each in x]), *(x.batch for x in shares)
+        )
+        assert np.allclose(batch.token_weights[batch.example_ids.any((1, 2))], 1 / len(whole.tokens))
         assert np.array_equal(unpack(batch.tokens, batch.example_ids * 64 + batch.positions), whole.tokens)
         assert np.array_equal(unpack(batch.labels, batch.slot_ids), whole.labels)
         assert np.array_equal(unpack(batch.targets, batch.target_ids), whole.targets[whole.targets >= 0])
@@ -91,8 +98,8 @@ def test_runs_of_one_step_share_its_shape_and_build_equal_batches_once():
         # The second seed needs more micro-batches, and more slots, than the sampled steps do.
         return random_examples([32] * (8 + 40 * (seed == 2)), number, share=1 if seed == 2 else 0.1)
 
-    asked, step = [], SimpleNamespace(devices=1, place_batch=lambda batch: batch)
-    objective, config = Objective(Transformer(EncoderSpec())), TrainConfig(learning_rate=1.0)
+    asked, step = [], SimpleNamespace(devices=1, place_batch=lambda batch: batch, place_frozen=lambda _: None)
+    objective, config = TaskLoss(Transformer(EncoderSpec())), TrainConfig(learning_rate=1.0)
     jobs = [Job(objective, source, 32, 1, seed, config, None, "", data="same") for seed in (1, 2, 1)]
     (together,) = Batches(jobs, step).starting_at(0)
     assert asked.count((0, 1)) == 1
@@ -130,7 +137,7 @@ def test_a_long_run_gets_a_few_snug_shapes_and_loses_nothing():
 
     short, long = (steps_of(source, 128, devices=1, steps=steps) for steps in (6, 400))
     assert len({step.batch.tokens.shape for step in short}) == 1
-    assert 2 < len({tuple(map(np.shape, step.batch)) for step in long}) <= 5
+    assert 2 < len({tuple(map(np.shape, jax.tree.leaves(step.batch))) for step in long}) <= 5
     assert np.mean(list(map(padded, long))) < 0.9 * np.mean(list(map(padded, short)))
     for number, (batch, inputs, _) in enumerate(long):
         whole, used = source(number, 1), jax.tree.map(lambda x, n=inputs.micro_batches: x[:n], batch)

@@ -1,10 +1,13 @@
 import jax
 import numpy as np
+import optax
 import pytest
 from flax.traverse_util import flatten_dict
 
+from bert_jax.config.schedules import learning_rate
 from bert_jax.config.sections import TrainConfig
-from bert_jax.training.optimizers import Optimizer, learning_rate
+from bert_jax.errors import UserError
+from bert_jax.training.optimizers import Optimizer
 from tests.hub.toys import make_bundle
 
 
@@ -24,7 +27,7 @@ def test_schedules_by_hand(schedule, after_warmup):
 
 def directions(gradient, **settings):
     params = make_bundle(heads={"nsp": True}, num_layers=1).params
-    optimizer = Optimizer.of(TrainConfig(**settings)).direction()
+    optimizer = Optimizer.of(TrainConfig(**settings)).at(-1.0)
     update = jax.jit(lambda gradients: optimizer.update(gradients, optimizer.init(params), params)[0])
     return flatten_dict(params, sep="/"), flatten_dict(update(jax.tree.map(gradient, params)), sep="/")
 
@@ -49,6 +52,29 @@ def test_muon_orthogonalises_the_blocks_matrices_and_leaves_the_rest_to_adam():
             )
         else:
             np.testing.assert_allclose(direction, np.sign(params[name]), atol=1e-3, err_msg=name)
+
+
+def test_patterns_scale_the_rate_and_the_decay():
+    scales = {"rate_scales": (("*/layer_0/*", 0.5), ("*/qkv/*", 0.1)), "decay_scales": (("*/tokens", 0.0),)}
+    params, found = directions(np.zeros_like, weight_decay=1.0, **scales)
+    expected = {
+        "embeddings/tokens": 0,
+        "embeddings/positions": 1,
+        "layer_0/mlp_in/kernel": 0.5,
+        "layer_0/qkv/kernel": 0.05,
+    }
+    for name, scale in expected.items():
+        np.testing.assert_allclose(found[f"encoder/{name}"], scale * params[f"encoder/{name}"], rtol=1e-6)
+    with pytest.raises(UserError, match="layer_7/\\* matches no trained weight"):
+        directions(np.copy, rate_scales=(("*/layer_7/*", 2.0),))
+
+
+def test_an_optax_optimiser_works_as_it_is():
+    params, found = directions(np.copy, optimizer="optax:lion", clip_norm=0)
+    lion = optax.lion(-1.0)
+    jax.tree.map(
+        np.testing.assert_allclose, found, jax.jit(lion.update)(params, lion.init(params), params)[0]
+    )
 
 
 def test_clipping_bounds_the_whole_gradient():

@@ -1,29 +1,27 @@
 """A whole step in bfloat16. On a GPU (`make gpu`), this covers its own kernels."""
 
-import contextlib
 import functools
+from dataclasses import replace
 
 import jax
 import numpy as np
 import optax
 import pytest
 
-from bert_jax.models.hardware import compiler_options
-from bert_jax.models.model import Transformer, init_params
-from bert_jax.models.target import for_absent_devices
-from bert_jax.tasks import pretraining
+from bert_jax.backend.hardware import compiler_options, detect_backend
+from bert_jax.models.initialization import init_params
 from bert_jax.training.step import StepInputs, loss_and_gradients
-from tests.batches import packed, random_examples
+from tests.batches import masked_lm, packed, random_examples
 from tests.hub.toys import make_bundle
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
 
 
-def gradients(preset, precision, lengths):
+def gradients(preset, precision, lengths, **changes):
     bundle = make_bundle(
         preset, heads={"nsp": True}, num_layers=2, hidden_size=128, num_heads=2, init_std=0.05
     )
-    objective = pretraining.objective(Transformer(bundle.spec, bundle.heads, precision))
+    objective = masked_lm(bundle, replace(detect_backend(bundle.spec, precision), **changes))
     batch = jax.tree.map(lambda x: x[:, None], packed(random_examples(lengths), rows=len(lengths), length=96))
     step = jax.jit(
         functools.partial(loss_and_gradients, objective, None), compiler_options=compiler_options()
@@ -31,15 +29,14 @@ def gradients(preset, precision, lengths):
     return step(init_params(objective.model, 0), batch, StepInputs(len(batch.tokens), np.uint32(3), 0.0))
 
 
-@pytest.mark.parametrize("traced", [contextlib.nullcontext, for_absent_devices])
+@pytest.mark.parametrize("changes", [{}, {"cpu": False}])
 @pytest.mark.parametrize("preset", ["bert-tiny", "fast-tiny"])
-def test_bfloat16_gives_float32_gradients_within_its_rounding(preset, traced):
-    """For absent devices, a CPU runs an accelerator's program, with its bfloat16 activations."""
-    with traced():
-        losses, low = gradients(preset, "bfloat16", [90, 3, 40, 55])
+def test_bfloat16_gives_float32_gradients_within_its_rounding(preset, changes):
+    """Told that it is none, a CPU runs an accelerator's program, with its bfloat16 activations."""
+    losses, low = gradients(preset, "bfloat16", [90, 3, 40, 55], **changes)
     exact_losses, exact = gradients(preset, "float32", [90, 3, 40, 55])
     assert {x.dtype for x in jax.tree.leaves((losses, low))} == {np.dtype(np.float32)}
-    np.testing.assert_allclose(losses, exact_losses, rtol=0.02)
+    np.testing.assert_allclose(jax.tree.leaves(losses), jax.tree.leaves(exact_losses), rtol=0.02)
     assert 0 < optax.tree.norm(optax.tree.sub(low, exact)) < 0.05 * optax.tree.norm(exact)
 
 

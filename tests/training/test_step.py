@@ -8,13 +8,11 @@ import pytest
 from bert_jax.config.sections import TrainConfig
 from bert_jax.data.examples import NO_TARGET
 from bert_jax.data.packing import Shape, fill_rows, pack
-from bert_jax.models.encoder import Encoder, Inputs
-from bert_jax.models.model import Transformer
-from bert_jax.tasks import pretraining
+from bert_jax.models.encoder import Encoder
 from bert_jax.training.optimizers import Optimizer
 from bert_jax.training.parallel import JitStep, PmapStep
 from bert_jax.training.step import StepInputs, loss_and_gradients
-from tests.batches import first_shard, packed, random_examples
+from tests.batches import first_shard, masked_lm, packed, random_examples
 from tests.hub.toys import make_bundle
 
 LENGTHS = [24, 3, 9, 20, 2, 24, 11, 7, 16, 5, 23, 13]
@@ -28,7 +26,7 @@ def problem(dropout=0.1):
     targets = examples.targets.copy()
     targets[:24], targets[58:82] = [6] * 20 + [NO_TARGET] * 4, [7] + [NO_TARGET] * 23
     return (
-        pretraining.objective(Transformer(bundle.spec, bundle.heads)),
+        masked_lm(bundle),
         bundle.params,
         replace(examples, targets=targets),
     )
@@ -65,7 +63,7 @@ def test_the_loss_is_the_mean_over_targets_plus_the_mean_over_examples():
         out = objective.model.apply({"params": params}, tokens, real, segments)
         mlm = -jax.nn.log_softmax(out.mlm_logits[wanted])[np.arange(wanted.sum()), targets[wanted]].mean()
         nsp = -jax.nn.log_softmax(out.nsp_logits)[np.arange(len(real)), examples.labels].mean()
-        return mlm + nsp, jax.numpy.stack([mlm, nsp])
+        return mlm + nsp, ({"mlm_loss": mlm, "nsp_loss": nsp}, {})
 
     gradients, terms = jax.jit(jax.grad(loss, has_aux=True))(params)
     assert_close(on_one_device(objective, params, packed(examples, rows=2, length=32)), (terms, gradients))
@@ -106,8 +104,9 @@ def test_four_devices_take_the_step_of_one(wrapper):
         StepInputs(np.int32(2), np.uint32(3), np.float32(1e6)),
     )
     step.compile(*given)
-    state, figures = step.fetch(step(*given))
-    assert_close((figures[:2], jax.tree.map(np.subtract, params, state.params)), unpacked())
+    state, metrics = step.fetch(step(*given))
+    losses = dict(zip(metrics.terms, metrics.values, strict=False)), {}
+    assert_close((losses, jax.tree.map(np.subtract, params, state.params)), unpacked())
 
 
 @pytest.mark.parametrize("share", [0, 1])
@@ -122,7 +121,7 @@ def test_one_tiny_example_gives_finite_gradients(share):
 def test_the_last_layer_gives_a_few_kept_tokens_what_it_gives_all(preset):
     bundle = make_bundle(preset, num_layers=1, dropout=0.2, attention_dropout=0.2)
     shard = first_shard(packed(random_examples(LENGTHS), rows=6, length=32))
-    inputs, keep = Inputs(*shard[:4]), np.flatnonzero(shard.example_ids)[::9]
+    inputs, keep = shard, np.flatnonzero(shard.example_ids)[::9]
     encode = jax.jit(functools.partial(Encoder(bundle.spec).apply, {"params": bundle.params["encoder"]}))
     whole = encode(inputs, np.uint32(1)).last.reshape(6 * 32, -1)
     assert_close(encode(inputs, np.uint32(1), keep).last, whole[keep])

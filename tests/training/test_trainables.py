@@ -4,12 +4,14 @@ import jax
 import numpy as np
 import pytest
 
+from bert_jax.backend import Backend
+from bert_jax.backend.runner import forward
 from bert_jax.config.sections import TrainConfig
 from bert_jax.config.spec import HeadSpec
 from bert_jax.models.features import FeatureReader, select_layers
-from bert_jax.models.forward import forward
-from bert_jax.models.model import Transformer, init_params
-from bert_jax.tasks.objective import Objective
+from bert_jax.models.initialization import init_params
+from bert_jax.models.model import Transformer
+from bert_jax.tasks.objective import TaskLoss
 from bert_jax.training import trainables
 from bert_jax.training.loop import Job, train
 from bert_jax.training.trainables import FrozenEncoder, UsedVocabulary, forward_in_parts
@@ -25,7 +27,7 @@ def test_training_the_used_vocabulary_equals_training_the_whole_table(tmp_path):
 
     def after_five_steps(name, model, params, examples):
         (tmp_path / name).mkdir()
-        job = Job(Objective(model), lambda step, seed: examples, 9, 5, 0, config, tmp_path / name, name)
+        job = Job(TaskLoss(model), lambda step, seed: examples, 9, 5, 0, config, tmp_path / name, name)
         return train(replace(job, checkpoint_at_end=False), params)[0]
 
     part = UsedVocabulary(model, params, examples, config, 5)
@@ -67,7 +69,7 @@ def test_stored_features_give_the_outputs_of_the_whole_model(heads, tmp_path, mo
 
 
 def test_the_lstm_starts_afresh_at_each_packed_example():
-    reader = FeatureReader(HeadSpec(features="last", lstm_size=4), "float32")
+    reader = FeatureReader(HeadSpec(features="last", lstm_size=4), Backend())
     x = np.random.default_rng(0).normal(size=(7, 1, 6)).astype(np.float32)
     # The middle example between neighbours, alone, and joined with them.
     ids = np.array([[1, 1, 2, 2, 2, 3, 3], [2, 2, 2, 0, 0, 0, 0], [1] * 7])

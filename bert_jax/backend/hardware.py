@@ -7,13 +7,11 @@ from typing import Any, get_args
 
 import jax
 
+from bert_jax.backend import AttentionKernel, Backend, Precision
 from bert_jax.config.sections import PrecisionChoice
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.data.shapes import Costs
 from bert_jax.errors import UserError, unknown
-from bert_jax.models import target
-from bert_jax.models.attention import Backend
-from bert_jax.models.ops import Precision, activation_type
 
 # By the start of the device's name; the first match counts.
 _PEAK_TERAFLOPS = {
@@ -24,6 +22,15 @@ _PEAK_TERAFLOPS = {
     "NVIDIA H200": 989,
     "NVIDIA A100": 312,
 }
+
+
+def detect_backend(spec: EncoderSpec, choice: PrecisionChoice = "auto", remat: bool = False) -> Backend:
+    precision = resolve_precision(choice)
+    return Backend(precision, is_cpu(), _attention_kernel(spec, precision), remat)
+
+
+def is_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
 
 def resolve_precision(choice: PrecisionChoice) -> Precision:
@@ -49,12 +56,12 @@ def _cuda_capability() -> float:
     return float(capability) if capability[:1].isdigit() else 0
 
 
-def attention_backend(spec: EncoderSpec, precision: Precision) -> Backend:
-    """cuDNN only if asked for: tests/models/test_fused_attention.py has yet to pass on a GPU."""
+def _attention_kernel(spec: EncoderSpec, precision: Precision) -> AttentionKernel:
+    """cuDNN only if asked for: tests/backend/test_fused_attention.py has yet to pass on a GPU."""
     choice = (os.environ.get("BERT_JAX_ATTENTION") or "xla").lower()
-    if choice not in get_args(Backend):
-        raise unknown("BERT_JAX_ATTENTION", choice, get_args(Backend))
-    if choice == "xla" or target.is_absent():
+    if choice not in get_args(AttentionKernel):
+        raise unknown("BERT_JAX_ATTENTION", choice, get_args(AttentionKernel))
+    if choice == "xla":
         return "xla"
     if _cuda_capability() < 8 or precision != "bfloat16" or spec.head_size not in range(8, 129, 8):
         raise UserError(
@@ -84,7 +91,7 @@ def describe_devices() -> str:
     return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
 
 
-def shard_costs(spec: EncoderSpec, longest: int, precision: Precision = "float32") -> Costs:
+def shard_costs(spec: EncoderSpec, longest: int, backend: Backend) -> Costs:
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         return Costs(
@@ -96,23 +103,23 @@ def shard_costs(spec: EncoderSpec, longest: int, precision: Precision = "float32
             compilation=(5 + spec.num_layers) * 1e11 / (6 * spec.block_weights),
         )
     memory = (device.memory_stats() or {}).get("bytes_limit", 8 << 30)
-    return accelerator_costs(spec, longest, precision, memory)
+    return accelerator_costs(spec, longest, backend, memory)
 
 
-def accelerator_costs(spec: EncoderSpec, longest: int, precision: Precision, memory: int) -> Costs:
+def accelerator_costs(spec: EncoderSpec, longest: int, backend: Backend, memory: int) -> Costs:
     """`memory` is one device's, in bytes."""
-    fitting = max(1, memory * 2 // 3 // token_bytes(spec, longest, precision))
+    fitting = max(1, memory * 2 // 3 // token_bytes(spec, longest, backend))
     # An eighth over a power of two, so that a step of that many tokens fits with its padding.
     max_tokens = min(65_536, 1 << (fitting.bit_length() - 1)) * 9 // 8
     return Costs(max_tokens, overhead=4096, attention_length=2 * spec.hidden_size, accelerator=True)
 
 
-def token_bytes(spec: EncoderSpec, longest: int, precision: Precision) -> int:
+def token_bytes(spec: EncoderSpec, longest: int, backend: Backend) -> int:
     """What one token keeps for the gradient, generously."""
     scores = spec.num_heads * min(2 * longest, 1024)
-    if activation_type(precision) == "float32":
+    if backend.activation_type == "float32":
         per_layer = 48 * spec.hidden_size + 16 * spec.mlp_size + 12 * scores
-    elif attention_backend(spec, precision) == "xla":
+    elif backend.attention == "xla":
         per_layer = 32 * spec.hidden_size + 6 * spec.mlp_size + 8 * scores
     else:
         per_layer = 32 * spec.hidden_size + 6 * spec.mlp_size + 4 * scores * (spec.attention_dropout > 0)

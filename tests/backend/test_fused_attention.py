@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from bert_jax.backend import Backend, fused_attention
+from bert_jax.backend.attention import Attention, TokenLayout
+from bert_jax.backend.hardware import detect_backend
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.errors import UserError
-from bert_jax.models import fused_attention
-from bert_jax.models.attention import Attention, Places
-from bert_jax.models.hardware import attention_backend
 
 ON_GPU = jax.default_backend() == "gpu"
 only_on_gpu = functools.partial(pytest.param, marks=pytest.mark.skipif(not ON_GPU, reason="needs a GPU"))
@@ -40,15 +40,16 @@ def inputs(length, head_size, seed=0):
         ids[row, : sum(lengths)] = np.repeat(np.arange(len(lengths)) + 1 + 10 * row, lengths)
         positions[row, : sum(lengths)] = np.concatenate([np.arange(each) for each in lengths])
     values = rng.standard_normal((4, 4, 2, length, head_size)).astype(jnp.bfloat16).astype(np.float32)
-    return values, Places(ids, positions, rng.integers(0, 2**32, ids.shape, np.uint32))
+    return values, TokenLayout(ids, positions, rng.integers(0, 2**32, ids.shape, np.uint32))
 
 
-def output_and_gradients(attention, values, places):
-    *qkv, slopes = values
-    real = places.example_ids[:, None, :, None] > 0
-    out, pull_back = jax.vjp(lambda *x: attention(*x, places).astype(jnp.float32), *qkv)
+def output_and_gradients(attention, switches, values, layout):
+    layout = layout.replace(**switches)
+    *qkv, cotangents = values
+    real = layout.example_ids[:, None, :, None] > 0
+    out, pull_back = jax.vjp(lambda *x: attention(*x, layout, layout).astype(jnp.float32), *qkv)
     # The first runs the kernel for inference, which is another than the one for training.
-    return attention(*qkv, places) * real, out * real, *pull_back(slopes * real)
+    return attention(*qkv, layout, layout) * real, out * real, *pull_back(cotangents * real)
 
 
 def assert_close(found, expected):
@@ -64,9 +65,11 @@ def assert_close(found, expected):
 def pair(window, causal, dropout):
     return (
         functools.partial(
-            output_and_gradients, Attention(window, causal, dropout, precision, "test", backend)
+            output_and_gradients,
+            Attention(dropout, "test", Backend(precision, not ON_GPU, kernel)),
+            {"window": window, "causal": causal},
         )
-        for precision, backend in [("bfloat16", "cudnn"), ("float32", "xla")]
+        for precision, kernel in [("bfloat16", "cudnn"), ("float32", "xla")]
     )
 
 
@@ -106,7 +109,7 @@ def test_runs_under_vmap_stay_apart(dropout):
 
 
 def test_cudnn_is_refused_where_it_would_compute_something_else(monkeypatch):
-    assert attention_backend(EncoderSpec(), "float32") == "xla"
+    assert detect_backend(EncoderSpec(), "float32").attention == "xla"
     monkeypatch.setenv("BERT_JAX_ATTENTION", "cudnn")
     with pytest.raises(UserError, match="bfloat16"):
-        attention_backend(EncoderSpec(), "float32")
+        detect_backend(EncoderSpec(), "float32")

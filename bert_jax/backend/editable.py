@@ -11,9 +11,9 @@ import numpy as np
 from flax.core import unfreeze
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from bert_jax.backend import Params
+from bert_jax.backend.resident import resident
 from bert_jax.errors import UserError
-from bert_jax.models.model import Params
-from bert_jax.models.resident import resident
 
 
 class Weights:

@@ -1,6 +1,7 @@
 """Runs a model over any number of examples, without gradients, and returns outputs in their order."""
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,16 +11,16 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from bert_jax.backend import Params
+from bert_jax.backend.hardware import compiler_options, is_cpu, shard_costs
+from bert_jax.backend.resident import for_matmuls
 from bert_jax.data.examples import Examples, bounds_of, ranges
-from bert_jax.data.packing import Batch, pack, place_in_rows
+from bert_jax.data.packing import Batch, Slots, pack, place_in_rows
 from bert_jax.data.shapes import Costs, inference_shape, row_length
-from bert_jax.models.hardware import compiler_options, shard_costs
-from bert_jax.models.model import Params, Slots, Transformer
-from bert_jax.models.resident import for_products
-from bert_jax.models.target import host_computes
 
+Model = Any  # a `Transformer`
 # Called under `Module.apply`. It must be a module-level function, or each use would compile again.
-Method = Callable[[Transformer, Batch], Slots]
+Method = Callable[[Model, Batch], Slots] | str
 # A shard's outputs, and for each slot the place of its output among all, or -1 if it is empty.
 _Outputs = tuple[Slots, Slots]
 
@@ -27,9 +28,7 @@ _LENGTH_CLASSES = (128, 512, 2048)
 _looking_up = threading.Lock()  # or threads that start together would each compile
 
 
-def forward(
-    model: Transformer, params: Params, examples: Examples, method: Method = Transformer.packed
-) -> Slots:
+def forward(model: Model, params: Params, examples: Examples, method: Method = "packed") -> Slots:
     """NumPy outputs, [examples, ...] and [targets, ...], for one example or more."""
     return Runner(model, params, method).start(examples)()
 
@@ -37,7 +36,7 @@ def forward(
 class Runner:
     """A model with its weights in place. It uses only this host's devices: all, if each gets a shard."""
 
-    def __init__(self, model: Transformer, params: Params, method: Method = Transformer.packed) -> None:
+    def __init__(self, model: Model, params: Params, method: Method = "packed") -> None:
         # Naming the device lets weights from the host and from a step share a compilation.
         self._model, self._method, self._params = (
             model,
@@ -46,22 +45,23 @@ class Runner:
         )
 
     @classmethod
-    def lasting(cls, model: Transformer, params: Params) -> Self:
-        """For many calls."""
-        return cls(model, for_products(params, model.precision))
+    def lasting(cls, model: Model, params: Params) -> Self:
+        """For many calls. A user's own modules get their weights as they declared them."""
+        return cls(model, params if model.spec.own_pieces else for_matmuls(params, model.precision))
 
     def start(self, examples: Examples) -> Callable[[], Slots]:
         """Gives a function that waits for the outputs. Until it is called, an accelerator works alone."""
         sizes = len(examples), int(examples.target_counts.sum())
         jobs = list(self._jobs(examples))
-        if host_computes():
+        if is_cpu():
             return lambda: _collect(_in_threads(jobs), sizes)
         started = [_sent_back(*job()) for job in jobs]
         return lambda: _collect(iter(started), sizes)
 
     def _jobs(self, examples: Examples) -> Iterator[Callable[[], _Outputs]]:
         lengths, counts = examples.lengths, examples.target_counts
-        costs, available = shard_costs(self._model.spec, int(lengths.max())), jax.local_device_count()
+        costs = shard_costs(self._model.spec, int(lengths.max()), self._model.backend)
+        available = jax.local_device_count()
         for indices, length in _groups(lengths, costs):
             group = examples if len(indices) == len(examples) else examples.take(indices)
             shape, rows = inference_shape(group, costs, length)
@@ -71,7 +71,7 @@ class Runner:
             places = Slots(np.append(-1, indices)[batch.slot_ids], np.append(-1, targets)[batch.target_ids])
             for first in range(0, len(batch.tokens), devices):
                 part = first if devices == 1 else slice(first, first + devices)
-                shard = Batch(*(None if x is None else x[part] for x in batch))
+                shard = batch.map(operator.itemgetter(part))
                 yield functools.partial(self._apply, shard, devices, Slots(*(x[part] for x in places)))
 
     def _apply(self, shard: Batch, devices: int, places: Slots) -> _Outputs:
@@ -87,7 +87,7 @@ class Runner:
 
 
 @functools.cache
-def _compiled(model: Transformer, method: Method, devices: int) -> Callable[[Params, Batch], Slots]:
+def _compiled(model: Model, method: Method, devices: int) -> Callable[[Params, Batch], Slots]:
     """Takes a shard for each device, or a lone one without that axis."""
 
     def apply(params: Params, shard: Batch) -> Any:

@@ -1,0 +1,44 @@
+"""A model's first weights."""
+
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from bert_jax.backend import Params
+from bert_jax.backend.weights import Declared
+from bert_jax.config.pieces import broken, resolve
+from bert_jax.config.spec import EncoderSpec, HeadSpec
+from bert_jax.models.model import Transformer
+
+Weights = dict[str, np.ndarray]  # by names like "encoder/layer_0/qkv/kernel"
+
+# Each gives those of the declared weights that it changes.
+INITS: dict[str, Callable[[Weights, EncoderSpec, np.random.Generator], Weights]] = {
+    "normal": lambda weights, spec, rng: {},
+}
+
+
+@functools.cache
+def _declared(spec: EncoderSpec, heads: HeadSpec) -> Declared:
+    model = Transformer(spec, heads)
+    return Declared(lambda key, **options: model.init(key, jnp.zeros((1, 1), jnp.int32), **options))
+
+
+def param_shapes(model: Transformer) -> dict[str, tuple[int, ...]]:
+    return _declared(model.spec, model.heads).shapes
+
+
+def init_params(model: Transformer, seed: int, known: Params | None = None) -> Params:
+    """Weights for `model`: those in `known`, and new ones for the rest. `spec.init` shapes a new encoder."""
+    shapes, given = param_shapes(model), flatten_dict(known or {}, sep="/")
+    weights = _declared(model.spec, model.heads).draw(seed, but=given) | given
+    if not given:
+        init = resolve(model.spec.init, INITS)
+        for name, weight in init(weights, model.spec, np.random.default_rng(seed)).items():
+            if np.shape(weight) != shapes.get(name):
+                raise broken(init, f"gave {name} the shape {np.shape(weight)}, not {shapes.get(name)}.")
+            weights[name] = np.asarray(weight, np.float32)
+    return unflatten_dict({name: weights[name] for name in shapes}, sep="/")
