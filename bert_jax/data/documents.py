@@ -1,21 +1,20 @@
 """Reads raw text of any supported format as a stream of documents."""
 
 import itertools
-import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bert_jax.config.sections import Layout
 from bert_jax.data import layouts
-from bert_jax.data.hub_text import HubText
 from bert_jax.data.layouts import END, Passages
-from bert_jax.data.limits import bounded_lines, bounded_text, check_depth, too_deep
-from bert_jax.data.sources import open_bytes, open_text, plain_suffix
+from bert_jax.data.limits import bounded_text
+from bert_jax.data.readers import HubData, Rows, parquet_rows, parse_json
+from bert_jax.data.sources import plain_suffix, read_lines
 from bert_jax.errors import UserError, unknown
 
-Source = Path | HubText
+Source = Path | HubData
 
 _HEAD = 1_000_000  # characters from which a file's layout is judged
 _TEXT_COLUMNS = ("text", "content", "body", "document", "article")
@@ -50,13 +49,17 @@ def check_format(path: Path) -> None:
 
 def read_source(source: Source, reading: Reading) -> tuple[str, Passages]:
     """A description of the layout, and the passages."""
-    column = reading.column
-    if isinstance(source, HubText):
-        columns, rows = source.open()
-        name = _text_column(source, columns, column)
-        layout, passages = _records("a hub data set", _row_texts((row[name] for row in rows), source, name))
+
+    def select(columns: list[str]) -> list[str]:
+        return [_text_column(source, columns, reading.column)]
+
+    if isinstance(source, HubData):
+        rows = source.rows(select, streaming=True)
+        if (first := next(rows, None)) is None:
+            raise UserError(f"{source} has no rows in its {source.split or 'training'} split.")
+        layout, passages = _records("a hub data set", itertools.chain([first], rows), reading)
     elif plain_suffix(source) == ".parquet":
-        layout, passages = _records("Parquet", _parquet_texts(source, column))
+        layout, passages = _records("Parquet", parquet_rows(source, select), reading)
     else:
         layout, passages = _text_file(source, reading)
     return layout, itertools.chain(passages, [END])
@@ -70,7 +73,7 @@ def _text_file(path: Path, reading: Reading) -> tuple[str, Passages]:
     if _NOT_PROSE_START.match(start):
         raise UserError(f"{path} is not prose: it begins with {start[:24]!r}. {_FORMATS}")
     if plain_suffix(path) in _JSON_SUFFIXES or re.match(r'\{\s*"', start):
-        return _records("JSON lines", _json_texts(path, lines, reading.column))
+        return _records("JSON lines", _json_rows(path, lines), reading)
     if reading.layout != "auto":
         return layouts.named(reading.layout, head, lines)
     if start.startswith("<doc "):
@@ -84,13 +87,12 @@ def _text_file(path: Path, reading: Reading) -> tuple[str, Passages]:
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
-    with open_text(path, encoding) as file:
-        for number, line in enumerate(bounded_lines(file, path), 1):
-            if "\0" in line:
-                raise UserError(
-                    f"{path}:{number} holds binary data. If it is UTF-16 text, pass --encoding utf-16."
-                )
-            yield line.removeprefix("\ufeff")  # files joined with `cat` keep each one's mark
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        if "\0" in line:
+            raise UserError(
+                f"{path}:{number} holds binary data. If it is UTF-16 text, pass --encoding utf-16."
+            )
+        yield line.removeprefix("\ufeff")  # files joined with `cat` keep each one's mark
 
 
 def _peek(texts: Iterator[str]) -> tuple[list[str], Iterator[str]]:
@@ -104,49 +106,35 @@ def _peek(texts: Iterator[str]) -> tuple[list[str], Iterator[str]]:
     return head, itertools.chain(head, texts)
 
 
-def _records(container: str, texts: Iterator[str]) -> tuple[str, Passages]:
-    head, texts = _peek(texts)
+def _records(container: str, rows: Rows, reading: Reading) -> tuple[str, Passages]:
+    head, texts = _peek(_texts(rows, reading.column))
     if not any("\n" in text.strip() for text in head) and layouts.is_wikitext(head):
         return f"WikiText articles in {container}", layouts.wikitext(head, texts)
     return f"{container}, one document per record", layouts.records(texts)
 
 
-def _json_texts(path: Path, lines: Iterable[str], column: str | None) -> Iterator[str]:
-    name = None
+def _json_rows(path: Path, lines: Iterable[str]) -> Rows:
     for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        where = f"{path}:{number}"
-        try:
-            record = json.loads(line, strict=False)
-        except RecursionError:
-            raise too_deep(where) from None
-        except ValueError as error:
-            reason = getattr(error, "msg", error)
-            raise UserError(f"{where} is not valid JSON ({reason}). Write one object per line.") from None
-        check_depth(record, where)
-        if not isinstance(record, dict):
-            raise UserError(f'{where} is not a JSON object. Write each document as {{"text": "…"}}.')
-        if name is None or name not in record:
-            name = _text_column(where, list(record), column or name)
-        yield _text(record[name], where, name)
+        if line.strip():
+            where = f"{path}:{number}"
+            if not isinstance(cells := parse_json(line, where, strict=False), dict):
+                raise UserError(f'{where} is not a JSON object. Write each document as {{"text": "…"}}.')
+            yield cells, where
 
 
-def _parquet_texts(path: Path, column: str | None) -> Iterator[str]:
-    import pyarrow.parquet
-
-    try:
-        with open_bytes(path) as file:
-            table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            name = _text_column(path, table.schema_arrow.names, column)
-            batches = table.iter_batches(batch_size=256, columns=[name], use_threads=False)
-            yield from _row_texts(
-                (value for batch in batches for value in batch.column(0).to_pylist()), path, name
+def _texts(rows: Rows, column: str | None) -> Iterator[str]:
+    name = None
+    for cells, where in rows:
+        if name is None or name not in cells:
+            name = _text_column(where, list(cells), column or name)
+        text = cells[name]
+        if isinstance(text, list) and all(isinstance(part, str) for part in text):
+            text = "\n\n".join(text)
+        if not isinstance(text, str | None):
+            raise UserError(
+                f"{where} has {type(text).__name__}, not text, in {name!r}. Name another with --text."
             )
-    except pyarrow.ArrowException as error:
-        raise UserError(
-            f"Can't read {path} as Parquet ({error}). Check the file or fetch it again."
-        ) from None
+        yield bounded_text(text or "", where)
 
 
 def _text_column(where: object, columns: list[str], wanted: str | None) -> str:
@@ -161,16 +149,3 @@ def _text_column(where: object, columns: list[str], wanted: str | None) -> str:
     if len(columns) == 1:
         return columns[0]
     raise UserError(f"{where} has no 'text' column. Name one with --text: {', '.join(columns[:20])}.")
-
-
-def _row_texts(values: Iterable[Any], source: Source, column: str) -> Iterator[str]:
-    prefix = f"{source}:row "
-    return (_text(value, f"{prefix}{number}", column) for number, value in enumerate(values, 1))
-
-
-def _text(value: Any, where: str, column: str) -> str:
-    if value is None or isinstance(value, str):
-        return bounded_text(value or "", where)
-    if isinstance(value, list) and all(isinstance(part, str) for part in value):
-        return bounded_text("\n\n".join(value), where)
-    raise UserError(f"{where} has {type(value).__name__}, not text, in {column!r}. Name another with --text.")

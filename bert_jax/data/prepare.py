@@ -14,7 +14,7 @@ from bert_jax.data.corpus_writer import write_corpus
 from bert_jax.data.coverage import check_coverage
 from bert_jax.data.gather import gather
 from bert_jax.data.heldout import split_corpus
-from bert_jax.data.hub_text import HubText
+from bert_jax.data.readers import HubData
 from bert_jax.data.sources import find_files
 from bert_jax.data.spool import Range, Spool
 from bert_jax.errors import UserError
@@ -115,7 +115,7 @@ def _grouped(request: CorpusRequest) -> dict[str, list[documents.Source]]:
 
 def _sources(request: CorpusRequest) -> tuple[list[documents.Source], list[Path]]:
     """What to read, and the notes about the text that lie beside it."""
-    hub = {str(path): HubText.parse(str(path)) for path in request.paths}
+    hub = {str(path): HubData.parse(str(path)) for path in request.paths}
     local = [path for path, data_set in hub.items() if data_set is None]
     named = {Path(path).expanduser() for path in local}
     found = [file for file in find_files(local) if not is_corpus(file.parent)]

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import sentencex
 
-from bert_jax.tokenization.tokenizer import well_formed
+from bert_jax.scripts import well_formed
 
 _LONG = 500  # characters; sentencex keeps a quotation whole, however many sentences it has
 _PLAIN_BREAK = re.compile(r"(?<=[a-z]{4}[.!?]) (?=[\"“‘]?[A-Z])")

@@ -8,11 +8,14 @@ import gzip
 import io
 import lzma
 import os
+import shutil
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, TextIO
 
+from bert_jax.data.limits import bounded_lines
 from bert_jax.errors import UserError
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -72,27 +75,50 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         raise UserError(f"Can't read {path} ({reason}). Check the file or fetch it again.") from None
 
 
-def check_byte_order_mark(file: Any, encoding: str, name: object) -> None:
-    """A code page such as cp1252 decodes nearly any bytes, so it would garble Unicode without an error."""
-    for mark, marked in _MARKS.items():
-        if not codecs.lookup(encoding).name.startswith("utf") and file.peek(3).startswith(mark):
-            raise UserError(f"{name} is marked as {marked} text, not {encoding}. Pass --encoding {marked}.")
+@contextlib.contextmanager
+def open_seekable(path: Path) -> Iterator[IO[bytes]]:
+    """For a format that is read from its end, a compressed file is unpacked first."""
+    with open_bytes(path) as file:
+        if path.suffix.lower() not in _DECOMPRESSORS:
+            yield file
+            return
+        with tempfile.TemporaryFile() as unpacked:
+            shutil.copyfileobj(file, unpacked)
+            yield unpacked
 
 
 @contextlib.contextmanager
-def open_text(path: Path, encoding: str = "utf-8", newline: str | None = None) -> Iterator[TextIO]:
-    """The file as text, without a byte-order mark. Pass `newline=""` for the csv module."""
+def decoding(file: Any, encoding: str, name: object, newline: str | None = None) -> Iterator[TextIO]:
+    """A buffer of bytes as text, without a byte-order mark. It is left open."""
     try:
         codec = codecs.lookup(encoding).name
         "".encode(codec)
     except LookupError:
         raise UserError(f"Unknown --encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from None
-    with open_bytes(path) as file:
-        check_byte_order_mark(file, encoding, path)
-        try:
-            yield io.TextIOWrapper(file, "utf-8-sig" if codec == "utf-8" else codec, newline=newline)
-        except UnicodeError as error:
-            raise UserError(
-                f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). "
-                "Name its encoding with --encoding, such as cp1252 or utf-16."
-            ) from None
+    # A code page such as cp1252 decodes nearly any bytes, so it would garble Unicode without an error.
+    for mark, marked in _MARKS.items():
+        if not codec.startswith("utf") and file.peek(3).startswith(mark):
+            raise UserError(f"{name} is marked as {marked} text, not {encoding}. Pass --encoding {marked}.")
+    text = io.TextIOWrapper(file, "utf-8-sig" if codec == "utf-8" else codec, newline=newline)
+    try:
+        yield text
+    except UnicodeError as error:
+        raise UserError(
+            f"{name} is not {encoding} text ({getattr(error, 'reason', error)}). "
+            "Name its encoding with --encoding, such as cp1252 or utf-16."
+        ) from None
+    finally:
+        if not text.closed:
+            text.detach()
+
+
+@contextlib.contextmanager
+def open_text(path: Path, encoding: str = "utf-8", newline: str | None = None) -> Iterator[TextIO]:
+    with open_bytes(path) as file, decoding(file, encoding, path, newline) as text:
+        yield text
+
+
+def read_lines(path: Path, encoding: str, newline: str | None = None) -> Iterator[str]:
+    """With their ends. Pass `newline=""` for the csv module."""
+    with open_text(path, encoding, newline) as file:
+        yield from bounded_lines(file, path)

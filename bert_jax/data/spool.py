@@ -17,7 +17,7 @@ import numpy as np
 from bert_jax.data.layouts import sentences_of
 from bert_jax.data.sentences import Verbatim, as_written
 from bert_jax.data.sketches import BINS, sketch, stored
-from bert_jax.tokenization.tokenizer import well_formed
+from bert_jax.scripts import well_formed
 
 Range = tuple[int, int]  # byte offsets of whole lines
 # The hash and the size leave out any kept whitespace, so they are the same for every tokenizer.

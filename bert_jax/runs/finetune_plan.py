@@ -13,7 +13,7 @@ from bert_jax.config.sections import FinetuneConfig
 from bert_jax.data.labelled import Columns
 from bert_jax.data.labelled.beir import beir_files, beir_folder
 from bert_jax.data.labelled.choices import archive_part
-from bert_jax.data.labelled.typed_tables import HUB_PREFIX
+from bert_jax.data.readers import HUB_PREFIX
 from bert_jax.data.sources import find_files
 from bert_jax.errors import UserError
 from bert_jax.hub.folder import named_pieces, read_config

@@ -9,9 +9,8 @@ from typing import Any
 from bert_jax.config.overrides import Overrides
 from bert_jax.config.presets import PRESETS
 from bert_jax.config.spec import EncoderSpec
-from bert_jax.data.hub_text import HubText
-from bert_jax.data.labelled.typed_tables import HUB_PREFIX
 from bert_jax.data.pretraining import PretrainingData
+from bert_jax.data.readers import HUB_PREFIX, HubData
 from bert_jax.data.sources import find_files
 from bert_jax.errors import UserError, unknown
 from bert_jax.hub.download import cached
@@ -88,7 +87,7 @@ def _start(study: Study, cell: Cell, found: Findings, dry: bool) -> tuple[Encode
     assert isinstance(plan, PretrainPlan)
     spec, paths, tokenizer = plan.config.model, plan.corpus.paths, _stand_in()
     vocab_size = plan.config.tokenizer.vocab_size
-    if dry and (remote := [path for path in paths if HubText.parse(path)]):
+    if dry and (remote := [path for path in paths if HubData.parse(path)]):
         found.on_hub |= dict.fromkeys(remote)
     elif dry and plan.config.train.steps and _size(paths) > _MOST_DRY_BYTES:
         found.unprepared |= dict.fromkeys(paths)

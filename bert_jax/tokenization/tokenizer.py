@@ -16,11 +16,10 @@ from tokenizers import AddedToken, models, normalizers, pre_tokenizers
 
 from bert_jax import storage
 from bert_jax.errors import UserError
-from bert_jax.scripts import is_unspaced
+from bert_jax.scripts import is_unspaced, well_formed
 from bert_jax.tokenization import files
 
 _KINDS = {models.WordPiece: "wordpiece", models.Unigram: "sentencepiece", models.BPE: "bpe"}
-_SURROGATE = re.compile("[\ud800-\udfff]")
 # The library takes up to 400 bytes a token while it works.
 _TEXTS_PER_CALL, _CHARACTERS_PER_CALL = 2048, 500_000
 _LONG_TEXT = 50_000  # characters
@@ -260,11 +259,6 @@ def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def well_formed(text: str) -> str:
-    """Half an emoji, as JSON can hold, would make the library refuse the whole batch."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def _find_template(backend: tokenizers.Tokenizer) -> Template:

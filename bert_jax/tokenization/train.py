@@ -10,8 +10,9 @@ import tokenizers
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from bert_jax.errors import UserError, unknown
+from bert_jax.scripts import well_formed
 from bert_jax.tokenization.files import BERT_SPECIALS, ROBERTA_SPECIALS, wordpiece_backend
-from bert_jax.tokenization.tokenizer import Tokenizer, well_formed
+from bert_jax.tokenization.tokenizer import Tokenizer
 
 KINDS = ("wordpiece", "sentencepiece", "bpe")
 

@@ -7,7 +7,8 @@ import re
 import numpy as np
 from tokenizers import normalizers, pre_tokenizers
 
-from bert_jax.tokenization.tokenizer import Encoded, Tokenizer, steps_of, well_formed
+from bert_jax.scripts import well_formed
+from bert_jax.tokenization.tokenizer import Encoded, Tokenizer, steps_of
 
 _REMEMBERED_WORDS = 1_000_000  # about 150 MB
 # BERT's tokenizer cuts at these marks anyway, and without them there are half as many distinct words.

@@ -12,8 +12,8 @@ import pyarrow.parquet
 import pytest
 
 from bert_jax.data import documents, limits
-from bert_jax.data.hub_text import HubText
 from bert_jax.data.layouts import sentences_of
+from bert_jax.data.readers import HubData
 from bert_jax.data.sentences import split_sentences
 from bert_jax.errors import UserError
 
@@ -182,12 +182,15 @@ def test_real_books_and_wikipedia(shared_data):
 
 def test_hub_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert HubText.parse("wikipedia") == HubText("wikimedia/wikipedia", "20231101.en")
-    assert HubText.parse("hf:a/b@v2") == HubText("a/b", None, "v2")
+    assert HubData.parse("wikipedia") == HubData("wikimedia/wikipedia", "20231101.en")
+    assert HubData.parse("hf:a/b@v2") == HubData("a/b", None, "v2")
+    assert HubData.parse("hf:a/b/c@v2:train[:10%]") == HubData("a/b", "c", "v2", "train[:10%]")
+    for name in ("hf:a/b", "hf:a/b/c.en@v2", "hf:a/b:test", "hf:a/b/c@v2:test"):  # identities hold these
+        assert str(HubData.parse(name)) == name
     (tmp_path / "wikipedia").mkdir()
-    assert HubText.parse("wikipedia") is None
+    assert HubData.parse("wikipedia") is None
     with pytest.raises(UserError, match="hf:OWNER/NAME"):
-        HubText.parse("hf:wikitext")
+        HubData.parse("hf:wikitext")
 
 
 def test_hub_data_from_a_folder_of_the_same_layout(tmp_path, monkeypatch):
@@ -206,7 +209,7 @@ def test_hub_data_from_a_folder_of_the_same_layout(tmp_path, monkeypatch):
         ("wikitext-2", {"text": WIKITEXT}, WIKITEXT_ARTICLES),
         ("wikipedia", articles, [FIRST, SECOND[:1]]),
     ]:
-        source = HubText.parse(name)
+        source = HubData.parse(name)
         write_parquet(Path(source.repository, source.config, "train-00000-of-00001.parquet"), **columns)
         config = {
             "config_name": source.config,
@@ -215,4 +218,4 @@ def test_hub_data_from_a_folder_of_the_same_layout(tmp_path, monkeypatch):
         Path(source.repository, "README.md").write_text(f"---\nconfigs: {json.dumps([config])}\n---\n")
         assert sentences(source) == expected
     with pytest.raises(UserError, match=r"Can't read .*20231101\.en"):
-        sentences(HubText.parse("hf:wikimedia/wikipedia/2023.en"))
+        sentences(HubData.parse("hf:wikimedia/wikipedia/2023.en"))

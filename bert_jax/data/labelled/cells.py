@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from bert_jax.errors import UserError
+from bert_jax.scripts import well_formed
 
 logger = logging.getLogger(__name__)
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[.,' \xa0\u202f])\d{3}((?P=mark)\d{3})*")
 
@@ -46,8 +46,7 @@ class Row(NamedTuple):
 def as_text(value: Any, where: str = "") -> str:
     """A cell as a CSV file would spell it, so that formats agree. A missing value is ""."""
     if isinstance(value, str):
-        # JSON can hold half an emoji, which no tokenizer accepts. One for one, so that offsets hold.
-        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+        return well_formed(value)
     if isinstance(value, list | dict | bytes):
         raise UserError(f"{where}: expected text or a number, but found {repr(value)[:60]}.")
     if value is None or (isinstance(value, float) and math.isnan(value)):

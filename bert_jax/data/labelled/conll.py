@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.names import Header, chosen_names, name_key
 from bert_jax.data.labelled.records import Columns, TaggedRecord
-from bert_jax.data.limits import bounded_lines
-from bert_jax.data.sources import open_text
+from bert_jax.data.sources import read_lines
 from bert_jax.errors import UserError
 from bert_jax.metrics.tagging import standard_tag
 from bert_jax.storage import digest
@@ -96,21 +95,18 @@ def _sentences(path: Path, encoding: str) -> Iterator[tuple[int, Sentence]]:
     """Each sentence's document number, and its lines as (line number, cells)."""
     document = 0
     sentence: Sentence = []
-    with open_text(path, encoding) as file:
-        for number, raw in enumerate(itertools.chain(bounded_lines(file, path), [""]), 1):
-            line = raw.strip(" \t\n")
-            if not line or line.startswith("-DOCSTART-"):
-                if sentence:
-                    yield document, sentence
-                sentence = []
-                document += bool(line)
-            elif not sentence and _COMMENT.match(raw):
-                document += "newdoc" in line[:10]
-            else:
-                cells = (
-                    [cell.strip(" ") for cell in line.split("\t")] if "\t" in line else re.split(" +", line)
-                )
-                sentence.append((number, cells))
+    for number, raw in enumerate(itertools.chain(read_lines(path, encoding), [""]), 1):
+        line = raw.strip(" \t\n")
+        if not line or line.startswith("-DOCSTART-"):
+            if sentence:
+                yield document, sentence
+            sentence = []
+            document += bool(line)
+        elif not sentence and _COMMENT.match(raw):
+            document += "newdoc" in line[:10]
+        else:
+            cells = [cell.strip(" ") for cell in line.split("\t")] if "\t" in line else re.split(" +", line)
+            sentence.append((number, cells))
 
 
 def _is_conll_u(cells: list[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import itertools
 import re
 from collections import Counter
@@ -12,8 +13,8 @@ from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.grid import TITLE_LINES, Line, header_score, named_rows
 from bert_jax.data.labelled.names import header_names
 from bert_jax.data.labelled.records import Columns
-from bert_jax.data.limits import MAX_LINE_CHARACTERS, bounded_lines
-from bert_jax.data.sources import open_text
+from bert_jax.data.limits import MAX_LINE_CHARACTERS
+from bert_jax.data.sources import read_lines
 from bert_jax.errors import UserError
 
 _SEPARATORS = "\t,;|"
@@ -23,11 +24,7 @@ _SAMPLE_CHARACTERS = 100_000
 
 def delimited_rows(path: Path, columns: Columns) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-
-    def lines() -> Iterator[str]:
-        with open_text(path, columns.encoding, newline="") as file:
-            yield from bounded_lines(file, path)
-
+    lines = functools.partial(read_lines, path, columns.encoding, newline="")
     sample = list(itertools.islice(filter(str.strip, lines()), _SAMPLE_LINES))
     if any("\0" in line for line in sample[:1]):
         raise UserError(f"{path} is not {columns.encoding} text. If it is UTF-16, pass --encoding utf-16.")

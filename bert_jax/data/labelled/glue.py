@@ -1,6 +1,5 @@
 """The nine GLUE tasks, read with the same label names from the original files, the hub or any table."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -10,7 +9,7 @@ from bert_jax.data.labelled.names import Header, name_key
 from bert_jax.data.labelled.records import Columns, TextRecord
 from bert_jax.data.labelled.table import read_rows, some
 from bert_jax.data.labelled.texts import Kind, drop_undecided, named_label_column, read_labels, text_records
-from bert_jax.data.labelled.typed_tables import HUB_PREFIX
+from bert_jax.data.readers import HUB_PREFIX, HubData
 from bert_jax.errors import UserError, unknown
 
 Split = Literal["train", "dev", "test"]
@@ -77,13 +76,13 @@ def read_glue(task: GlueTask | str, source: str, split: Split, columns: Columns)
 
 def _hub_split(task: GlueTask, source: str, split: Split) -> str:
     """Completes hf:OWNER/glue with the task and the split."""
-    name, _, chosen = source.removeprefix(HUB_PREFIX).partition(":")
-    if re.fullmatch(r"[^/]+/glue", name):
-        name += f"/{task.name}"
-    if not chosen:
-        chosen = "validation" if split == "dev" else split
-        chosen += "_matched" if name.endswith("/glue/mnli") and split != "train" else ""
-    return f"{HUB_PREFIX}{name}:{chosen}"
+    data = HubData.parse(source)
+    assert data is not None
+    if data.repository.endswith("/glue") and not data.config:
+        data = replace(data, config=task.name)
+    is_matched = data.repository.endswith("/glue") and data.config == "mnli" and split != "train"
+    usual = ("validation" if split == "dev" else split) + "_matched" * is_matched
+    return str(replace(data, split=data.split or usual))
 
 
 def _file(task: GlueTask, source: str, split: Split) -> str:

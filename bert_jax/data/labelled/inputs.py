@@ -19,9 +19,9 @@ from bert_jax.data.labelled.questions import flat_questions, question_columns
 from bert_jax.data.labelled.records import ChoiceRecord, Columns, QuestionRecord, TaggedRecord, TextRecord
 from bert_jax.data.labelled.table import READERS, file_rows, read_rows, source_files, starts_like_json
 from bert_jax.data.labelled.texts import text_columns
-from bert_jax.data.labelled.typed_tables import HUB_PREFIX
 from bert_jax.data.limits import bounded_lines
-from bert_jax.data.sources import check_byte_order_mark, open_text, plain_suffix
+from bert_jax.data.readers import HUB_PREFIX
+from bert_jax.data.sources import decoding, plain_suffix, read_lines
 from bert_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -77,15 +77,14 @@ def _tables(source: str, columns: Columns, shape: Shape) -> Iterator[Iterator[Ro
 
 def _text_file_rows(path: Path, columns: Columns) -> Iterator[Row]:
     """A text on each line, unless the lines make a table: spreadsheets export those as .txt."""
-    with open_text(path, columns.encoding) as file:
-        lines = bounded_lines(file, path)
-        head = list(itertools.islice(lines, _SAMPLE_ROWS))
-        if is_table(head, columns):
-            yield from file_rows(path, columns)
-            return
-        _warn_of_header("".join(head[:1]), f"{path}:1", columns)
-        for number, line in enumerate(itertools.chain(head, lines), 1):
-            yield Row({"text": line.removesuffix("\n")}, f"{path}:{number}")
+    lines = read_lines(path, columns.encoding)
+    head = list(itertools.islice(lines, _SAMPLE_ROWS))
+    if is_table(head, columns):
+        yield from file_rows(path, columns)
+        return
+    _warn_of_header("".join(head[:1]), f"{path}:1", columns)
+    for number, line in enumerate(itertools.chain(head, lines), 1):
+        yield Row({"text": line.removesuffix("\n")}, f"{path}:{number}")
 
 
 def _warn_of_header(line: str, where: str, columns: Columns) -> None:
@@ -147,25 +146,16 @@ def _record_maker(
 
 
 def _standard_input(encoding: str) -> Iterator[str]:
-    try:
-        "".encode(encoding)
-    except LookupError:
-        raise UserError(f"Unknown --encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from None
     # A buffer of its own: Python aborts if it exits while a thread waits on the one of sys.stdin.
     buffer = io.BufferedReader(sys.stdin.buffer.raw)  # type: ignore[union-attr]
-    # Universal newlines would wait after a carriage return to see what follows it.
-    stream = io.TextIOWrapper(buffer, encoding, newline="\n")
     try:
-        check_byte_order_mark(buffer, encoding, "Standard input")
-        for line in bounded_lines(stream, "stdin"):
-            yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
-    except UnicodeError:
-        raise UserError(
-            f"Standard input is not {encoding} text. Name its encoding with --encoding."
-        ) from None
+        # Universal newlines would wait after a carriage return to see what follows it.
+        with decoding(buffer, encoding, "Standard input", newline="\n") as stream:
+            for line in bounded_lines(stream, "stdin"):
+                yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
     finally:
-        if not stream.closed:
-            stream.detach().detach()  # or else they would close standard input
+        if not buffer.closed:
+            buffer.detach()  # or else it would close standard input
 
 
 def _piped_rows(lines: Iterable[str], shape: Shape) -> Iterator[Row]:

@@ -10,8 +10,9 @@ from typing import Any, TextIO
 from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.names import WORDS, header_names, name_key
 from bert_jax.data.labelled.records import Columns
-from bert_jax.data.limits import MAX_DEPTH, bounded_lines, check_depth, too_deep
-from bert_jax.data.sources import open_text
+from bert_jax.data.limits import check_depth
+from bert_jax.data.readers import invalid_json, parse_json
+from bert_jax.data.sources import open_text, read_lines
 from bert_jax.errors import UserError
 
 MAX_VALUE_CHARACTERS = 500_000_000
@@ -24,23 +25,16 @@ _NEXT_TOKEN = re.compile(r"[^\s\ufeff]")
 
 def parse_row(text: str, where: str) -> Row:
     """The row that one JSON text holds."""
-    try:
-        value = json.loads(text.removeprefix("\ufeff"))
-    except (ValueError, RecursionError) as error:
-        raise _invalid(error, where) from None
-    if text.count("[") + text.count("{") > MAX_DEPTH:
-        check_depth(value, where)
-    return _row(value, where)
+    return _row(parse_json(text.removeprefix("\ufeff"), where), where)
 
 
 def json_line_rows(path: Path, columns: Columns) -> Iterator[Row]:
-    with open_text(path, columns.encoding) as file:
-        for number, line in enumerate(bounded_lines(file, path), 1):
-            if number == 1 and line.lstrip().startswith("["):  # an array under the wrong suffix
-                yield from json_rows(path, columns)
-                return
-            if line.strip():
-                yield parse_row(line, f"{path}:{number}")
+    for number, line in enumerate(read_lines(path, columns.encoding), 1):
+        if number == 1 and line.lstrip().startswith("["):  # an array under the wrong suffix
+            yield from json_rows(path, columns)
+            return
+        if line.strip():
+            yield parse_row(line, f"{path}:{number}")
 
 
 def json_rows(path: Path, columns: Columns) -> Iterator[Row]:
@@ -81,7 +75,7 @@ class _Scanner:
         while not self.take("]"):
             yield self.value()
             if not self.take(",") and self.peek() != "]":
-                raise _invalid(ValueError("expected , or ]"), f"{self.path}:{self.line}")
+                raise invalid_json(ValueError("expected , or ]"), f"{self.path}:{self.line}")
 
     def value(self) -> tuple[Any, str]:
         self.peek()
@@ -93,9 +87,9 @@ class _Scanner:
                 line = self.line + self.buffer.count("\n", self.position, error.pos)
                 cut_short = error.msg.startswith("Unterminated") or len(self.buffer) - error.pos < 16
                 if not (cut_short and self._read_more()):
-                    raise _invalid(error, f"{self.path}:{line}") from None
+                    raise invalid_json(error, f"{self.path}:{line}") from None
             except (ValueError, RecursionError) as error:
-                raise _invalid(error, where) from None
+                raise invalid_json(error, where) from None
             else:
                 self._advance(end)
                 check_depth(value, where)
@@ -159,9 +153,3 @@ def _row(value: Any, where: str) -> Row:
     if not isinstance(value, dict):
         raise UserError(f'{where} is not a JSON object. Write each row like {{"text": "…", "label": "…"}}.')
     return Row(value, where)
-
-
-def _invalid(error: Exception, where: str) -> UserError:
-    if isinstance(error, RecursionError):
-        return too_deep(where)
-    return UserError(f"{where} is not valid JSON ({getattr(error, 'msg', error)}). Correct that line.")

@@ -15,7 +15,7 @@ from bert_jax.data.labelled.inputs import read_inputs
 from bert_jax.data.labelled.names import name_key
 from bert_jax.data.labelled.records import Columns, TextRecord
 from bert_jax.data.labelled.table import source_files
-from bert_jax.data.labelled.typed_tables import HUB_PREFIX
+from bert_jax.data.readers import HUB_PREFIX
 from bert_jax.data.sources import plain_suffix
 from bert_jax.errors import UserError
 from bert_jax.storage import digest

@@ -1,7 +1,8 @@
 """The one way to read a table, whatever its format."""
 
+import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,19 +10,20 @@ from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.delimited import delimited_rows
 from bert_jax.data.labelled.json_rows import json_line_rows, json_rows
 from bert_jax.data.labelled.records import Columns
-from bert_jax.data.labelled.typed_tables import HUB_PREFIX, hub_rows, parquet_rows, workbook_rows
+from bert_jax.data.labelled.workbooks import workbook_rows
+from bert_jax.data.readers import HUB_PREFIX, HubData, parquet_rows
 from bert_jax.data.sources import find_files, open_text, plain_suffix
 from bert_jax.errors import UserError
 
 Item = TypeVar("Item")
 
-READERS = {
+READERS: dict[str, Callable[[Path, Columns], Iterator[Row]]] = {
     ".csv": delimited_rows,
     ".tsv": delimited_rows,
     ".jsonl": json_line_rows,
     ".ndjson": json_line_rows,
     ".json": json_rows,
-    ".parquet": parquet_rows,
+    ".parquet": lambda path, _: itertools.starmap(Row, parquet_rows(path)),
     ".xlsx": workbook_rows,
     ".xlsm": workbook_rows,
 }
@@ -31,7 +33,11 @@ _UNREADABLE = (".xls", ".ods", ".numbers", ".zip", ".tar", ".tgz", ".zst", ".pkl
 def read_rows(source: str, columns: Columns) -> Iterator[Row]:
     """Streams the rows of a file, a folder or glob of files, or a hub data set."""
     if source.startswith(HUB_PREFIX):
-        yield from hub_rows(source)
+        if not (data := HubData.parse(source)) or not data.split:
+            raise UserError(
+                f"Write {source} as hf:OWNER/NAME[/CONFIG]:SPLIT, like hf:nyu-mll/glue/mrpc:train."
+            )
+        yield from itertools.starmap(Row, data.rows())
     else:
         for path in source_files(source):
             yield from file_rows(path, columns)

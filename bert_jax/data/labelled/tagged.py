@@ -14,8 +14,8 @@ from bert_jax.data.labelled.conll import conll_records, words_record
 from bert_jax.data.labelled.names import LABELS, TEXTS, WORDS, Header
 from bert_jax.data.labelled.records import Columns, TaggedRecord
 from bert_jax.data.labelled.table import READERS, file_rows, read_rows, some, source_files, starts_like_json
-from bert_jax.data.labelled.typed_tables import HUB_PREFIX
 from bert_jax.data.labelled.words import split_words
+from bert_jax.data.readers import HUB_PREFIX
 from bert_jax.data.sources import open_text, plain_suffix
 from bert_jax.errors import UserError
 from bert_jax.metrics.tagging import entity_spans, is_entity_scheme, standard_tag

@@ -11,7 +11,7 @@ from bert_jax.data.labelled.cells import Row, as_text, is_number, nested, read_n
 from bert_jax.data.labelled.names import Header, name_key
 from bert_jax.data.labelled.records import Columns, TextRecord
 from bert_jax.data.labelled.table import read_rows, some
-from bert_jax.data.labelled.typed_tables import HUB_PREFIX
+from bert_jax.data.readers import HUB_PREFIX
 from bert_jax.errors import UserError
 
 logger = logging.getLogger(__name__)

@@ -157,7 +157,7 @@ BROKEN = [
     ("typo.json", '[{"text": "a", "label": 1},\n{"text": "b",\n"label": one}]', ":3 is not valid JSON"),
     ("deep.jsonl", '{"text": ' + "[" * 100 + "]" * 100 + "}", ":1 nests JSON"),
     ("deeper.json", "[" * 100_000, ":1 nests JSON"),
-    ("fake.parquet", "text,label", "not a readable Parquet"),
+    ("fake.parquet", "text,label", "as Parquet"),
     ("fake.xlsx", "text,label", "not a readable xlsx"),
     ("old.xls", "", "save it as"),
 ]
