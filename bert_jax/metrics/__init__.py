@@ -12,23 +12,3 @@ from bert_jax.metrics.retrieval import (
 )
 from bert_jax.metrics.squad import best_no_answer_threshold, squad_metrics
 from bert_jax.metrics.tagging import entity_details, entity_spans, is_entity_scheme, tagging_metrics
-
-__all__ = [
-    "RETRIEVAL_DEPTH",
-    "RETRIEVAL_METRICS",
-    "average_precision",
-    "best_no_answer_threshold",
-    "class_details",
-    "classification_metrics",
-    "correlations",
-    "entity_details",
-    "entity_spans",
-    "is_entity_scheme",
-    "multilabel_metrics",
-    "query_scores",
-    "ranking",
-    "regression_metrics",
-    "retrieval_metrics",
-    "squad_metrics",
-    "tagging_metrics",
-]

@@ -12,7 +12,7 @@ from jax import Array
 from bert_jax import metrics
 from bert_jax.backend import Params
 from bert_jax.data.examples import Examples, assemble, fit_pair, special_count
-from bert_jax.data.labelled import Columns, TextRecord, label_ids, read_texts
+from bert_jax.data.labelled import Columns, label_ids, read_texts
 from bert_jax.data.labelled.cells import is_number
 from bert_jax.data.labelled.labels import class_names, label_sets
 from bert_jax.data.packing import Batch, Slots
@@ -85,7 +85,7 @@ class Classification(Task):
 
     def check_labels(self, records: Records) -> None:
         self._targets(records)
-        if self.labels and not any(map(is_number, self.labels)) and any(map(is_number, _names(records[0]))):
+        if self.labels and not any(map(is_number, self.labels)) and any(map(is_number, records[0].labels)):
             order = ", ".join(f"{index} = {name}" for index, name in enumerate(self.labels[:5]))
             logger.info(f"The labels are read as class numbers: {order}{', …' * (len(self.labels) > 5)}.")
 
@@ -214,10 +214,6 @@ class Regression(Classification):
 
 def _parts(rows: np.ndarray, classes: int) -> list[np.ndarray]:
     return np.array_split(rows, len(rows) * classes // _LOGITS_AT_ONCE + 1)
-
-
-def _names(record: TextRecord) -> tuple[Any, ...]:
-    return record.label if isinstance(record.label, tuple) else (record.label,)
 
 
 def _pair_setting(records: Records) -> dict[str, bool]:

@@ -19,28 +19,3 @@ from bert_jax.data.labelled.splits import Record, audit, split_records
 from bert_jax.data.labelled.tagged import read_tagged
 from bert_jax.data.labelled.texts import read_texts
 from bert_jax.data.labelled.words import split_words
-
-__all__ = [
-    "GLUE",
-    "ChoiceRecord",
-    "Columns",
-    "GlueTask",
-    "PredictionWriter",
-    "Query",
-    "QuestionRecord",
-    "Record",
-    "TaggedRecord",
-    "TextRecord",
-    "audit",
-    "glue_task",
-    "label_ids",
-    "read_choices",
-    "read_glue",
-    "read_inputs",
-    "read_matches",
-    "read_questions",
-    "read_tagged",
-    "read_texts",
-    "split_records",
-    "split_words",
-]

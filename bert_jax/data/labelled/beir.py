@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from bert_jax.data.labelled.cells import Row, read_numbers
-from bert_jax.data.labelled.names import JUDGEMENTS, Header
+from bert_jax.data.labelled.cells import read_numbers
+from bert_jax.data.labelled.names import JUDGEMENTS, Table
 from bert_jax.data.labelled.passages import Passages
 from bert_jax.data.labelled.records import Columns, Query
-from bert_jax.data.labelled.table import READERS, read_rows, some
+from bert_jax.data.labelled.table import READERS, read_table
 from bert_jax.data.sources import plain_suffix
 from bert_jax.errors import UserError
 
@@ -60,17 +60,16 @@ def judgements_file(source: str, splits: Sequence[str]) -> str:
 def corpus_of(source: str, columns: Columns) -> Passages:
     """The passages of a BEIR folder, or of any other source."""
     folder = beir_folder(source)
-    if folder is None:
-        return Passages(source, columns)
-    return Passages(beir_file(folder, "corpus"), columns, judged=True)
+    return (
+        Passages(beir_file(folder, "corpus"), columns, judged=True) if folder else Passages(source, columns)
+    )
 
 
 def read_beir(source: str, columns: Columns) -> list[Query]:
     """The queries that the file `source`, in qrels/, judges, in the order of the folder's queries."""
     folder, plain = beir_folder(source), Columns(encoding=columns.encoding)
     assert folder is not None
-    rows = some(read_rows(source, plain), source)
-    judged, places = _judgements(rows)
+    judged, places = _judgements(read_table(source, plain))
     corpus = corpus_of(source, plain)
     wanted = {document for _, document in places}
     texts = {passage.id: passage.text for passage in corpus.checked() if passage.id in wanted}
@@ -101,13 +100,12 @@ def read_beir(source: str, columns: Columns) -> list[Query]:
     return queries
 
 
-def _judgements(rows: list[Row]) -> tuple[dict[str, dict[str, float]], dict[tuple[str, str], str]]:
+def _judgements(table: Table) -> tuple[dict[str, dict[str, float]], dict[tuple[str, str], str]]:
     """Each query's grades by document, and where each (query, document) stands."""
-    header = Header(rows)
-    named = [header.matching(keys)[:1] for keys in JUDGEMENTS]
-    if not all(named) and header.names != ["0", "1", "2"]:
-        raise header.error("judgements need the columns query-id, corpus-id and score. Name them so")
-    query, document, score = (name for [name] in named) if all(named) else header.names
+    rows, named = table.rows, [table.matching(keys)[:1] for keys in JUDGEMENTS]
+    if not all(named) and table.names != ["0", "1", "2"]:
+        raise table.error("judgements need the columns query-id, corpus-id and score. Name them so")
+    query, document, score = (name for [name] in named) if all(named) else table.names
     judged: dict[str, dict[str, float]] = {}
     places: dict[tuple[str, str], str] = {}
     for row, grade in zip(rows, read_numbers(rows, score), strict=True):

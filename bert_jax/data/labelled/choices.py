@@ -9,26 +9,24 @@ from pathlib import Path, PurePosixPath
 
 from bert_jax.data.labelled.cells import Row, as_text, whole_number
 from bert_jax.data.labelled.json_rows import parse_row
-from bert_jax.data.labelled.names import CONTEXTS, LABELS, QUESTIONS, Header, name_key
+from bert_jax.data.labelled.names import CONTEXTS, LABELS, QUESTIONS, Table, name_key
 from bert_jax.data.labelled.records import ChoiceRecord, Columns
-from bert_jax.data.labelled.table import read_rows, refuse_mixed_splits, some
+from bert_jax.data.labelled.table import read_rows, read_table, refuse_mixed_splits
 from bert_jax.data.limits import MAX_LINE_CHARACTERS
 from bert_jax.errors import UserError
 
 _ARCHIVE = re.compile(r"(?P<file>.+?\.(tar|tgz|tar\.(gz|bz2|xz)))(/(?P<folder>.*))?")
-_OPTION_COLUMN = re.compile(r"(ending|option|choice)(\d+|[a-z])|[a-h]")
+_OPTION_COLUMN = re.compile(r"(ending|option|choice)(\d+|[a-rt-z])|[a-h]")  # "options" is a list of them
 
 
 def read_choices(source: str, columns: Columns) -> list[ChoiceRecord]:
     """`--text` names the question's column, `--pair` the context's and `--label` the right option's."""
-    rows = some(choice_rows(source, columns), source)
-    header = Header(rows)
-    columns = header.completed(columns)
-    layout = ChoiceLayout(header, columns)
-    label = header.require(columns.label, "--label", LABELS, ["answer", "answerkey", "correct"])
-    used = header.used(columns, text=layout.question, pair=layout.context, label=label)
-    records = [layout.record(row) for row in rows]
-    answers = [row.text(label).strip() for row in rows]
+    table = read_table(source, columns, choice_rows)
+    layout = ChoiceLayout(table)
+    label = table.require("label", LABELS, ["answer", "answerkey", "correct"])
+    used = table.used(text=layout.question, pair=layout.context, label=label)
+    records = [layout.record(row) for row in table.rows]
+    answers = [row.text(label).strip() for row in table.rows]
     return [
         replace(record, label=index, columns=used)
         for record, index in zip(records, _option_indices(answers, records, layout.first), strict=True)
@@ -38,18 +36,19 @@ def read_choices(source: str, columns: Columns) -> list[ChoiceRecord]:
 class ChoiceLayout:
     """Where a table keeps the parts of a question."""
 
-    def __init__(self, header: Header, columns: Columns) -> None:
-        self.question = header.chosen(columns.text, "--text") or header.find("--text", QUESTIONS)
-        self.context = header.chosen(columns.pair, "--pair") or header.find("--pair", CONTEXTS, ["text"])
-        self.group = header.chosen(columns.group, "--group")
-        self.listed = header.find("a single column of options", ["options", "choices", "endings"])
-        spread = [name for name in header.names if _OPTION_COLUMN.fullmatch(name_key(name))]
-        spread = [name for name in spread if name_key(name) not in ("options", "choices", "endings")]
+    def __init__(self, table: Table) -> None:
+        self.question, self.context = (
+            table.column("text", QUESTIONS),
+            table.column("pair", CONTEXTS, ["text"]),
+        )
+        self.group = table.column("group")
+        self.listed = table.find("a single column of options", ["options", "choices", "endings"])
+        spread = [name for name in table.names if _OPTION_COLUMN.fullmatch(name_key(name))]
         self.spread = sorted(spread, key=lambda name: (len(name_key(name)), name_key(name)))
         if self.question is None and self.context is None:
-            raise header.error("there is no column 'question' or 'context'. Name them with --text and --pair")
+            raise table.error("there is no column 'question' or 'context'. Name them with --text and --pair")
         if self.listed is None and len(self.spread) < 2:
-            raise header.error("there are no options. Add a list 'options', or columns option0, option1, …")
+            raise table.error("there are no options. Add a list 'options', or columns option0, option1, …")
         # The number of the first option: columns option1, option2 … suggest labels that count from 1.
         self.first = int(self.listed is None and name_key(self.spread[0]).endswith("1"))
 
@@ -75,11 +74,8 @@ def archive_part(source: str) -> tuple[Path, str] | None:
 
 def choice_rows(source: str, columns: Columns) -> Iterator[Row]:
     """A row per question. RACE keeps several under each article."""
-    if archive := archive_part(source):
-        rows = iter(_archived_rows(*archive, columns.encoding))
-    else:
-        rows = read_rows(source, columns)
-    for row in rows:
+    archive = archive_part(source)
+    for row in _archived_rows(*archive, columns.encoding) if archive else read_rows(source, columns):
         if "questions" not in row.cells:
             yield row
             continue

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bert_jax.data.labelled.cells import Row
-from bert_jax.data.labelled.names import Header, chosen_names, name_key
+from bert_jax.data.labelled.names import Table, chosen_names, name_key
 from bert_jax.data.labelled.records import Columns, TaggedRecord
 from bert_jax.data.sources import read_lines
 from bert_jax.errors import UserError
@@ -121,9 +121,8 @@ def _layout(sample: Sentence, columns: Columns, path: Path) -> _Layout:
     keys = [name_key(cell) for cell in first]
     named_words = [place for place, key in enumerate(keys) if key in _WORD_COLUMNS]
     named_tags = [place for place, key in enumerate(keys) if key in _TAG_COLUMNS]
-    has_header = bool((named_words and named_tags) or len(set(keys) & chosen_names(columns)) > 1) and len(
-        {*first}
-    ) == len(first)
+    shows_names = (named_words and named_tags) or len(set(keys) & chosen_names(columns)) > 1
+    has_header = bool(shows_names) and len(set(first)) == len(first)
     rows = [cells for _, cells in sample[has_header:] if len(cells) == len(first)] or [first]
     cells = [list(column) for column in zip(*rows, strict=True)]
     names, word, tag = [str(place) for place in range(len(first))], None, None
@@ -133,21 +132,20 @@ def _layout(sample: Sentence, columns: Columns, path: Path) -> _Layout:
         names, word, tag = _CONLL_U, _CONLL_U.index("form"), _CONLL_U.index("upos")
     elif len(first) == len(_CONLL_2003) and _word_column(cells, None) == 0:
         names = _CONLL_2003
-    header = Header([Row(dict(zip(names, rows[0], strict=True)), f"{path}:{number}")])
-    columns = header.completed(columns, quiet=True)
-    if name := header.chosen(columns.text, "--text"):
+    table = Table([Row(dict(zip(names, rows[0], strict=True)), f"{path}:{number}")], columns, quiet=True)
+    if name := table.column("text"):
         word = names.index(name)
-    if name := header.chosen(columns.label, "--label"):
+    if name := table.column("label"):
         tag = names.index(name)
     if word is None:
         word = _word_column(cells, tag)
     if tag is None:
-        tag = _tag_column(cells, word, header, sure_of_word=columns.text is not None)
+        tag = _tag_column(cells, word, table)
     if word == tag:
-        raise header.error("one column can't be both word and tag. Correct --text or --label")
+        raise table.error("one column can't be both word and tag. Correct --text or --label")
     # Texts to predict come in other files than these, so only the user's own choices are remembered.
-    used = header.used(columns, text=names[word], label=names[tag])
-    used = {role: name for role, name in used.items() if getattr(columns, role, True)}
+    used = table.used(text=names[word], label=names[tag])
+    used = {role: name for role, name in used.items() if getattr(table.columns, role, True)}
     return _Layout(names, word, tag, number * has_header, used)
 
 
@@ -167,25 +165,22 @@ def _word_column(columns: list[list[str]], tag: int | None) -> int:
     """The first that is varied like words, and not like ids or tags."""
     places = [place for place in range(len(columns)) if place != tag]
     varieties = [0 if _entity_kinds(columns[place]) else _variety(columns[place]) for place in places]
-    return next(
-        place
-        for place, x in zip(places, varieties, strict=True)
-        if 2 * x > max(varieties) or x == max(varieties)
-    )
+    most = max(varieties)
+    return next(place for place, x in zip(places, varieties, strict=True) if 2 * x > most or x == most)
 
 
-def _tag_column(columns: list[list[str]], word: int, header: Header, sure_of_word: bool) -> int:
+def _tag_column(columns: list[list[str]], word: int, table: Table) -> int:
     """The last column of entities, or the outermost if it has nested levels. Without entities, the last."""
     kinds = {place: _entity_kinds(column) for place, column in enumerate(columns) if place != word}
     if last := next(filter(None, reversed(kinds.values())), None):
         tag, *inner = (place for place in kinds if kinds[place] & last)
         if inner:
             logger.warning(
-                f"{header.example.where}: columns {tag} and {inner[0]} both hold entities. "
+                f"{table.example.where}: columns {tag} and {inner[0]} both hold entities. "
                 f"Reading {tag}; choose with --label."
             )
         return tag
     tag = max(kinds)
-    if not sure_of_word and (tag < word or _variety(columns[tag]) > _variety(columns[word])):
-        raise header.error("can't tell the words from their tags. Name them with --text and --label")
+    if table.columns.text is None and (tag < word or _variety(columns[tag]) > _variety(columns[word])):
+        raise table.error("can't tell the words from their tags. Name them with --text and --label")
     return tag

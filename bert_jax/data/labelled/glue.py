@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from bert_jax.data.labelled.labels import label_ids
-from bert_jax.data.labelled.names import Header, name_key
+from bert_jax.data.labelled.names import name_key
 from bert_jax.data.labelled.records import Columns, TextRecord
-from bert_jax.data.labelled.table import read_rows, some
-from bert_jax.data.labelled.texts import Kind, drop_undecided, named_label_column, read_labels, text_records
+from bert_jax.data.labelled.table import read_table
+from bert_jax.data.labelled.texts import Kind, labelled_records, named_label_column, text_records
 from bert_jax.data.readers import HUB_PREFIX, HubData
 from bert_jax.errors import UserError, unknown
 
@@ -54,20 +54,17 @@ def read_glue(task: GlueTask | str, source: str, split: Split, columns: Columns)
     """`split` picks the part of a folder or hub data set. A test set's hidden labels are None."""
     task = glue_task(task) if isinstance(task, str) else task
     source = _hub_split(task, source, split) if source.startswith(HUB_PREFIX) else _file(task, source, split)
-    rows = some(read_rows(source, columns), source)
-    header = Header(rows)
-    columns = header.completed(columns)
-    column = named_label_column(header, columns, task.kind)
-    if column is None or all(str(row.cells.get(column)) in ("None", "-1", "-1.0") for row in rows):
+    table = read_table(source, columns)
+    column = named_label_column(table, task.kind)
+    if column is None or all(str(row.cells.get(column)) in ("None", "-1", "-1.0") for row in table.rows):
         if split != "test":
-            raise header.error("found no labels. Choose a split that has them, or name them with --label")
-        records = text_records(rows, header, columns, [], [None] * len(rows))
+            raise table.error("found no labels. Choose a split that has them, or name them with --label")
+        records = text_records(table, [], [None] * len(table.rows))
     else:
-        rows = drop_undecided(rows, column, source)
-        records = text_records(rows, header, columns, [column], read_labels(rows, [column], task.kind))
-    if task.pairs != (records[0].pair is not None) and columns.pair is None:
+        records = labelled_records(table, [column], task.kind, source)
+    if task.pairs != (records[0].pair is not None) and table.columns.pair is None:
         shape = "pairs of texts" if task.pairs else "single texts"
-        raise header.error(f"{task.name} has {shape}. Check the task, or name --text and --pair")
+        raise table.error(f"{task.name} has {shape}. Check the task, or name --text and --pair")
     if task.kind == "regress" or records[0].label is None:
         return records
     ids = label_ids(records, task.labels)

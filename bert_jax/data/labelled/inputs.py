@@ -14,8 +14,8 @@ from bert_jax.data.labelled.choices import ChoiceLayout, choice_rows
 from bert_jax.data.labelled.conll import words_record
 from bert_jax.data.labelled.delimited import is_table, shows_names
 from bert_jax.data.labelled.json_rows import parse_row
-from bert_jax.data.labelled.names import WORDS, Header
-from bert_jax.data.labelled.questions import flat_questions, question_columns
+from bert_jax.data.labelled.names import WORDS, Table
+from bert_jax.data.labelled.questions import question_columns, question_rows
 from bert_jax.data.labelled.records import ChoiceRecord, Columns, QuestionRecord, TaggedRecord, TextRecord
 from bert_jax.data.labelled.table import READERS, file_rows, read_rows, source_files, starts_like_json
 from bert_jax.data.labelled.texts import text_columns
@@ -63,7 +63,7 @@ def _tables(source: str, columns: Columns, shape: Shape) -> Iterator[Iterator[Ro
     if shape == "choice":
         yield choice_rows(source, columns)
     elif shape == "question":
-        yield flat_questions(read_rows(source, columns))
+        yield question_rows(source, columns)
     elif source.startswith(HUB_PREFIX):
         yield read_rows(source, columns)
     else:
@@ -113,34 +113,33 @@ def _ask_about_header(sample: Sequence[Row], columns: Columns) -> None:
 def _record_maker(
     sample: Sequence[Row], columns: Columns, shape: Shape, quiet: bool = False
 ) -> Callable[[Row], Input]:
-    header = Header(sample)
-    columns = header.completed(columns, quiet)
+    table = Table(sample, columns, quiet)
 
     def announce(text: str | None, pair: str | None) -> None:
-        if quiet or len(header.names) == 1:
+        if quiet or len(table.names) == 1:
             return
-        header.used(columns, text=text, pair=pair)
+        table.used(text=text, pair=pair)
         if text and len(sample) > 1 and not any(str(row.cells.get(text) or "").strip() for row in sample):
             logger.warning(
                 f"{sample[0].where}: {text!r} is empty in the first {len(sample)} rows. Check --text."
             )
 
     if shape == "choice":
-        layout = ChoiceLayout(header, columns)
+        layout = ChoiceLayout(table)
         announce(layout.question, layout.context)
         return layout.record
     if shape == "question":
-        question, context = question_columns(header, columns)
+        question, context = question_columns(table)
         announce(question, context)
         return lambda row: QuestionRecord(row.text(question), row.text(context), where=row.where)
     if shape == "words":
-        words = header.chosen(columns.text, "--text") or header.find("--text", ["text"], WORDS)
+        words = table.column("text", ["text"], WORDS)
         if words and isinstance(nested(sample[0].cells.get(words)), list):
             announce(words, None)
             return lambda row: words_record(
                 [as_text(x, row.where) for x in row.items(words)], (), None, row.where
             )
-    text, pair = text_columns(sample, header, columns)
+    text, pair = text_columns(table)
     announce(text, pair)
     return lambda row: TextRecord(row.text(text), row.optional_text(pair), where=row.where)
 

@@ -49,7 +49,7 @@ def class_names(records: Sequence[TextRecord]) -> tuple[list[str], bool]:
     """The classes to train on, in order, and whether a row can have several."""
     places: dict[str, str] = {}
     for record in records:
-        for label in _listed(record.label):
+        for label in record.labels:
             places.setdefault(str(label), record.where)
     separator = _list_separator(places)
     if not separator:
@@ -142,7 +142,7 @@ def label_sets(
     for key, table in zip(keys, tables, strict=True):
         for index, name in enumerate(names):
             table[key(name)].append(index)
-    given = {label for record in records for label in _listed(record.label) if isinstance(label, str)}
+    given = {label for record in records for label in record.labels if isinstance(label, str)}
     by_index = not any(map(is_number, names)) and not any(keys[-1](label) in tables[-1] for label in given)
 
     def match(label: str) -> int | None:
@@ -166,10 +166,6 @@ def label_sets(
             raise UserError(f"{where}: {unknown('label', stranger[:200], names)}")
         return known[label]
 
-    rows = [[i for label in _listed(x.label) for i in find(label, x.where)] for x in records]
+    rows = [[i for label in x.labels for i in find(label, x.where)] for x in records]
     counts = np.array([len(row) for row in rows], np.int64)
     return LabelSets(np.array([i for row in rows for i in row], np.int32), bounds_of(counts), len(names))
-
-
-def _listed(label: object) -> tuple[object, ...]:
-    return label if isinstance(label, tuple) else (label,)

@@ -5,16 +5,23 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from bert_jax.data.labelled import names
 from bert_jax.data.labelled.beir import beir_folder, read_beir
 from bert_jax.data.labelled.cells import Row, as_text, nested, read_numbers
 from bert_jax.data.labelled.labels import loosely
-from bert_jax.data.labelled.names import Header, name_key
+from bert_jax.data.labelled.names import Table, name_key
 from bert_jax.data.labelled.passages import Passages
 from bert_jax.data.labelled.records import Columns, Query, TextRecord
-from bert_jax.data.labelled.table import read_rows, some
-from bert_jax.data.labelled.texts import label_like, named_label_column, refuse_empty, text_records
+from bert_jax.data.labelled.table import read_table
+from bert_jax.data.labelled.texts import (
+    are_numbers,
+    informative,
+    named_label_column,
+    refuse_empty,
+    text_records,
+)
 from bert_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -30,32 +37,30 @@ def read_matches(source: str, columns: Columns) -> list[Query] | list[TextRecord
     """Scored pairs come as `TextRecord`s, and all else as queries. `--label none` ignores any scores."""
     if beir_folder(source):
         return read_beir(source, columns)
-    rows = some(read_rows(source, columns), source)
-    header = Header(rows)
-    columns = header.completed(columns)
-    group = header.chosen(columns.group, "--group")
+    table = read_table(source, columns)
+    rows, columns, group = table.rows, table.columns, table.column("group")
     # A category's number is no score.
-    gradable = header if columns.label else header.without(header.matching(_SUBJECTS))
-    label = None if columns.label == "none" else named_label_column(gradable, columns, "regress")
-    text, pair = _two_texts(header.without([label, group]), header, columns)
-    others = header.without([text, pair, label, group])
+    gradable = table if columns.label else table.without(table.matching(_SUBJECTS))
+    label = None if columns.label == "none" else named_label_column(gradable, "regress")
+    text, pair = _two_texts(table, table.without([label, group]))
+    others = table.without([text, pair, label, group])
     negatives = [name for name in others.names if _NEGATIVE.fullmatch(name_key(name))]
     if negatives and label:
-        raise header.error(f"there are both negatives and scores. Drop {label!r} with --label none")
+        raise table.error(f"there are both negatives and scores. Drop {label!r} with --label none")
     if label:
         if not columns.label and name_key(pair) == "hypothesis" and "2" in {x.text(label) for x in rows}:
-            raise header.error(
+            raise table.error(
                 f"{label!r} may number NLI's classes. If it grades the pairs, name it with --label"
             )
-        chosen = replace(columns, text=text, pair=pair)
-        return _grouped(text_records(rows, header, chosen, [label], _scores(rows, label)))
-    refuse_empty(rows, header, text, pair)
+        table.columns = replace(columns, text=text, pair=pair)
+        return _grouped(text_records(table, [label], _scores(rows, label)))
+    refuse_empty(table, text, pair)
     others = others.without(others.matching(_SUBJECTS))
-    unexplained = [name for name in label_like(rows, others) if not name_key(name).endswith("id")]
+    unexplained = [name for name, values in informative(others).items() if _is_label_like(name, values)]
     unexplained += [name for name in others.names if _grades(rows, name)]
     if unexplained and not negatives and columns.label != "none":
-        raise header.error(f"{unexplained[0]!r} may grade the pairs. Name it with --label, or --label none")
-    used = header.used(columns, text=text, pair=pair, negatives=",".join(negatives) or "none")
+        raise table.error(f"{unexplained[0]!r} may grade the pairs. Name it with --label, or --label none")
+    used = table.used(text=text, pair=pair, negatives=",".join(negatives) or "none")
     queries = [
         Query(
             row.text(text),
@@ -75,6 +80,11 @@ def read_matches(source: str, columns: Columns) -> list[Query] | list[TextRecord
     if blank := [x.where for x in queries if not all(text.strip() for text in (x.text, *x.positives))]:
         logger.warning(f"{len(blank):,} pairs have an empty text, such as {blank[0]}. They are kept.")
     return _with_mirrors_grouped(queries)
+
+
+def _is_label_like(column: str, values: list[Any]) -> bool:
+    two_valued = len(values) > 2 and len(set(map(str, values))) == 2
+    return (are_numbers(values) or two_valued) and not name_key(column).endswith("id")
 
 
 def _grades(rows: Sequence[Row], column: str) -> bool:
@@ -97,13 +107,13 @@ def with_corpus(queries: Sequence[Query]) -> Sequence[Query]:
     ]
 
 
-def _two_texts(free: Header, header: Header, columns: Columns) -> tuple[str, str]:
-    text, pair = header.chosen(columns.text, "--text"), header.chosen(columns.pair, "--pair")
+def _two_texts(table: Table, free: Table) -> tuple[str, str]:
+    text, pair = table.column("text"), table.column("pair")
     firsts, seconds = zip(*names.PAIRS, strict=True)
     text = text or free.without([pair]).find("--text", *([key] for key in (*names.ANCHORS, *firsts)))
     pair = pair or free.without([text]).find("--pair", *([key] for key in (*names.MATCHES, *seconds, "text")))
     if text is None or pair is None or text == pair:
-        raise header.error("can't tell which two columns hold the texts. Name them with --text and --pair")
+        raise table.error("can't tell which two columns hold the texts. Name them with --text and --pair")
     return text, pair
 
 

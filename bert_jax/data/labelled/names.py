@@ -67,14 +67,15 @@ def chosen_names(columns: Columns) -> set[str]:
     return {name_key(name) for name in parts if not name.strip().isdecimal()} - {""}
 
 
-class Header:
-    """The columns of some rows."""
+class Table:
+    """Some rows, the names of their columns, and the user's choices among those."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self.example = rows[0]
+    def __init__(self, rows: Sequence[Row], columns: Columns, quiet: bool = False) -> None:
+        self.rows, self.example = rows, rows[0]
         self.names = list(dict.fromkeys(name for row in rows for name in row.cells))
+        self.columns = self._completed(columns, quiet)
 
-    def without(self, taken: Sequence[str | None]) -> "Header":
+    def without(self, taken: Sequence[str | None]) -> "Table":
         rest, excluded = copy.copy(self), set(taken)
         rest.names = [name for name in self.names if name not in excluded]
         return rest
@@ -92,9 +93,9 @@ class Header:
                 return found[0]
         return None
 
-    def chosen(self, choice: str | None, option: str) -> str | None:
-        """The column that the user chose by name, or by its number counted from 0."""
-        if choice is None or choice in self.names:
+    def named(self, choice: str, option: str) -> str:
+        """The column of that name, or of that number counted from 0."""
+        if choice in self.names:
             return choice
         if found := self.find(option, [name_key(choice)]):
             return found
@@ -102,17 +103,21 @@ class Header:
             return self.names[int(choice)]
         raise self.error(f"there is no column {choice!r}. Correct {option}")
 
-    def require(self, choice: str | None, option: str, *tiers: Sequence[str]) -> str:
-        found = self.chosen(choice, option) or self.find(option, *tiers)
-        if found is None:
-            raise self.error(f"there is no column {tiers[0][0]!r}. Name the right one with {option}")
+    def column(self, role: str, *tiers: Sequence[str]) -> str | None:
+        """The one that the user chose as "text", "pair", "label" or "group", or else one from the tiers."""
+        choice = getattr(self.columns, role)
+        return self.find(f"--{role}", *tiers) if choice is None else self.named(choice, f"--{role}")
+
+    def require(self, role: str, *tiers: Sequence[str]) -> str:
+        if (found := self.column(role, *tiers)) is None:
+            raise self.error(f"there is no column {tiers[0][0]!r}. Name the right one with --{role}")
         return found
 
-    def completed(self, columns: Columns, quiet: bool = False) -> Columns:
+    def _completed(self, columns: Columns, quiet: bool) -> Columns:
         """Where the user chose no column, the one that the model was trained on, if it is here."""
         if not isinstance(columns, TrainedColumns):
             return columns
-        saved, found = columns.saved, {}
+        saved, found, keys = columns.saved, {}, set(map(name_key, self.names))
         taken = {name_key(name) for role in _ROLES if (name := getattr(columns, role))}
         # A column's number means something only in another table without a header, and of the same width.
         alike = self.names == [str(position) for position in range(saved.get("width", 0))]
@@ -120,15 +125,8 @@ class Header:
             name = saved.get(role)
             if name is None or getattr(columns, role) is not None or name_key(name) in taken:
                 continue
-            if name.isdecimal():
-                present = alike
-            else:
-                keys = (
-                    {name_key(name)}
-                    if self.matching([name_key(name)])
-                    else set(map(name_key, name.split(",")))
-                )
-                present = name == "none" or keys <= set(map(name_key, self.names))
+            parts = [name] if name_key(name) in keys else name.split(",")
+            present = alike if name.isdecimal() else name == "none" or keys.issuperset(map(name_key, parts))
             if present:
                 found[role] = name
             elif role != "label" and len(self.names) > 1 and not quiet:
@@ -138,7 +136,7 @@ class Header:
                 )
         return replace(columns, **found)
 
-    def used(self, columns: Columns, **roles: str | None) -> dict[str, Any]:
+    def used(self, **roles: str | None) -> dict[str, Any]:
         """Prints which column has each role, and gives what a model must remember of that."""
         shown = [
             f"{role} = {name}" + f" ({str(self.example.cells.get(name))[:24]!r})" * name.isdecimal()
@@ -148,7 +146,7 @@ class Header:
         logger.info(f"Columns: {', '.join(shown)}.")
         saved: dict[str, Any] = {}
         for role in _ROLES:
-            name, choice = roles.get(role), getattr(columns, role)
+            name, choice = roles.get(role), getattr(self.columns, role)
             if name and (choice or not name.isdecimal()):  # a number that was found is found again
                 saved[role] = name
             elif choice == "none":

@@ -1,13 +1,13 @@
 """Reads questions whose answers are spans of a context."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from bert_jax.data.labelled.cells import Row, as_text, nested, whole_number
-from bert_jax.data.labelled.names import CONTEXTS, QUESTIONS, Header
+from bert_jax.data.labelled.names import CONTEXTS, QUESTIONS, Table
 from bert_jax.data.labelled.records import Columns, QuestionRecord
-from bert_jax.data.labelled.table import read_rows, some
+from bert_jax.data.labelled.table import read_rows, read_table
 from bert_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -15,18 +15,15 @@ logger = logging.getLogger(__name__)
 
 def read_questions(source: str, columns: Columns) -> list[QuestionRecord]:
     """`--text` names the question's column, `--pair` the context's and `--label` the answers'."""
-    rows = some(flat_questions(read_rows(source, columns)), source)
-    header = Header(rows)
-    columns = header.completed(columns)
-    question, context = question_columns(header, columns)
-    label = header.require(columns.label, "--label", ["answers"], ["answer", "answertext"])
-    offset = header.find("--label", ["answerstart", "answerstarts"], ["start"])
-    group = header.chosen(columns.group, "--group")
-    used = header.used(columns, text=question, pair=context, label=label)
+    table = read_table(source, columns, question_rows)
+    question, context = question_columns(table)
+    label = table.require("label", ["answers"], ["answer", "answertext"])
+    offset, group = table.find("--label", ["answerstart", "answerstarts"], ["start"]), table.column("group")
+    used = table.used(text=question, pair=context, label=label)
     records, guessed = [], []
-    for row in rows:
-        passage = row.text(context)
-        if not passage.strip() or not row.text(question).strip():
+    for row in table.rows:
+        passage, asked = row.text(context), row.text(question)
+        if not passage.strip() or not asked.strip():
             raise UserError(f"{row.where} lacks its question or its context. Fill it in, or remove the row.")
         answers = []
         for text, start in _stated_answers(row, label, offset, passage):
@@ -34,9 +31,7 @@ def read_questions(source: str, columns: Columns) -> list[QuestionRecord]:
                 guessed.append(row.where)
             answers.append((text, _checked_start(text, start, passage, row.where)))
         records.append(
-            QuestionRecord(
-                row.text(question), passage, tuple(answers), row.group(group), row.where, columns=used
-            )
+            QuestionRecord(asked, passage, tuple(answers), row.group(group), row.where, columns=used)
         )
     if guessed:
         logger.warning(
@@ -46,29 +41,30 @@ def read_questions(source: str, columns: Columns) -> list[QuestionRecord]:
     return records
 
 
-def question_columns(header: Header, columns: Columns) -> tuple[str, str]:
-    question = header.require(columns.text, "--text", ["question"], QUESTIONS)
-    return question, header.require(columns.pair, "--pair", ["context"], CONTEXTS, ["text"])
+def question_columns(table: Table) -> tuple[str, str]:
+    return table.require("text", ["question"], QUESTIONS), table.require(
+        "pair", ["context"], CONTEXTS, ["text"]
+    )
 
 
-def flat_questions(rows: Iterable[Row]) -> Iterator[Row]:
+def question_rows(source: str, columns: Columns) -> Iterator[Row]:
+    return (question for row in read_rows(source, columns) for question in _flattened(row))
+
+
+def _flattened(row: Row) -> Iterator[Row]:
     """A row per question, from SQuAD's articles or paragraphs. Other rows pass through."""
-    for row in rows:
-        if "paragraphs" in row.cells:
-            yield from flat_questions(_children(row, "paragraphs"))
-        elif "qas" in row.cells:
-            for child in _children(row, "qas"):
-                yield Row(child.cells, f"{child.where} (id {child.cells.get('id')})")
-        else:
-            yield row
-
-
-def _children(row: Row, key: str) -> Iterator[Row]:
+    key = next((key for key in ("paragraphs", "qas") if key in row.cells), None)
+    if key is None:
+        yield row
+        return
     shared = {name: value for name, value in row.cells.items() if name != key}
     for child in row.items(key):
         if not isinstance(child, dict):
             raise UserError(f"{row.where}: {key!r} must hold objects, as in SQuAD's files.")
-        yield Row(shared | child, row.where)
+        cells = shared | child
+        yield from _flattened(
+            Row(cells, f"{row.where} (id {cells.get('id')})" if key == "qas" else row.where)
+        )
 
 
 def _stated_answers(row: Row, label: str, offset: str | None, context: str) -> list[tuple[str, Any]]:

@@ -41,6 +41,10 @@ class TextRecord(_Read):
     group: str | None = None
     where: str = ""
 
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        return self.label if isinstance(self.label, tuple) else (self.label,)
+
 
 @dataclass(frozen=True, slots=True)
 class Query(TextRecord):

@@ -143,9 +143,7 @@ def audit(train: Sequence[Record], others: Mapping[str, Sequence[Record]]) -> li
 def _classes(record: Record) -> Sequence[str]:
     if isinstance(record, TaggedRecord):
         return list(dict.fromkeys(record.tags))
-    if isinstance(record, TextRecord) and isinstance(record.label, str | tuple):
-        return [record.label] if isinstance(record.label, str) else record.label
-    return ()
+    return [label for label in getattr(record, "labels", ()) if isinstance(label, str)]
 
 
 def _content(record: Record) -> str:

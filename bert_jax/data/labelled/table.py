@@ -9,6 +9,7 @@ from typing import TypeVar
 from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.delimited import delimited_rows
 from bert_jax.data.labelled.json_rows import json_line_rows, json_rows
+from bert_jax.data.labelled.names import Table
 from bert_jax.data.labelled.records import Columns
 from bert_jax.data.labelled.workbooks import workbook_rows
 from bert_jax.data.readers import HUB_PREFIX, HubData, parquet_rows
@@ -80,3 +81,7 @@ def some(items: Iterable[Item], source: str) -> list[Item]:
     if not listed:
         raise UserError(f"{source} holds no examples. Check the path.")
     return listed
+
+
+def read_table(source: str, columns: Columns, reader: Callable[..., Iterable[Row]] = read_rows) -> Table:
+    return Table(some(reader(source, columns), source), columns)

@@ -11,7 +11,7 @@ from typing import Any
 
 from bert_jax.data.labelled.cells import Row, as_text, nested, whole_number
 from bert_jax.data.labelled.conll import conll_records, words_record
-from bert_jax.data.labelled.names import LABELS, TEXTS, WORDS, Header
+from bert_jax.data.labelled.names import LABELS, TEXTS, WORDS, Table
 from bert_jax.data.labelled.records import Columns, TaggedRecord
 from bert_jax.data.labelled.table import READERS, file_rows, read_rows, some, source_files, starts_like_json
 from bert_jax.data.labelled.words import split_words
@@ -50,20 +50,19 @@ def _table_records(stream: Iterable[Row], columns: Columns) -> Iterator[TaggedRe
     rows = list(stream)
     if not rows:
         return
-    header = Header(rows)
-    columns = header.completed(columns)
-    group = header.chosen(columns.group, "--group")
-    has_spans = header.matching(_ENTITIES[0]) and header.matching(["text"])
+    table = Table(rows, columns)
+    group = table.column("group")
+    has_spans = table.matching(_ENTITIES[0]) and table.matching(["text"])
     tiers = [["text"]] if has_spans else [WORDS, ["text"], [*TEXTS, "sourcetext"]]
-    text = header.require(columns.text, "--text", *tiers)
+    text = table.require("text", *tiers)
     if not isinstance(nested(rows[0].value(text)), list):
-        label = header.require(columns.label, "--label", *_ENTITIES)
-        used = header.used(columns, text=text, label=label)
+        label = table.require("label", *_ENTITIES)
+        used = table.used(text=text, label=label)
         yield from (replace(_spans_record(row, text, label, row.group(group)), columns=used) for row in rows)
         return
-    label = header.require(columns.label, "--label", *_TAGS)
-    used = header.used(columns, text=text, label=label)
-    if columns.text is None:  # texts to predict need not come as lists of words
+    label = table.require("label", *_TAGS)
+    used = table.used(text=text, label=label)
+    if table.columns.text is None:  # texts to predict need not come as lists of words
         used.pop("text", None)
     for row in rows:
         words = [as_text(word, row.where) for word in row.items(text)]

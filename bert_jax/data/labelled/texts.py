@@ -4,13 +4,13 @@ import itertools
 import logging
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from bert_jax.data.labelled import names
 from bert_jax.data.labelled.cells import Row, as_text, is_number, nested, read_numbers, whole_number
-from bert_jax.data.labelled.names import Header, name_key
+from bert_jax.data.labelled.names import Table, name_key
 from bert_jax.data.labelled.records import Columns, TextRecord
-from bert_jax.data.labelled.table import read_rows, some
+from bert_jax.data.labelled.table import read_table
 from bert_jax.data.readers import HUB_PREFIX
 from bert_jax.errors import UserError
 
@@ -25,14 +25,10 @@ _FLAGS |= {"0": False, "0.0": False, "false": False, "no": False, "": False}
 
 def read_texts(source: str, columns: Columns, kind: Kind) -> list[TextRecord]:
     """A label is a str, a tuple of them if rows can have several, or a float for "regress"."""
-    rows = some(read_rows(source, columns), source)
-    header = Header(rows)
-    columns = header.completed(columns)
-    label_columns = _label_columns(rows, header, columns, kind)
-    if len(label_columns) == 1:
-        rows = drop_undecided(rows, label_columns[0], source)
-    records = text_records(rows, header, columns, label_columns, read_labels(rows, label_columns, kind))
-    _refuse_furniture(records, rows[-1])
+    table = read_table(source, columns)
+    label_columns = _label_columns(table, kind)
+    records = labelled_records(table, label_columns, kind, source)
+    _refuse_furniture(records, table.rows[-1])
     return records
 
 
@@ -49,114 +45,109 @@ def _refuse_furniture(records: Sequence[TextRecord], last: Row) -> None:
             raise UserError(f"{last.where} is the total of the rows above, not an example. Remove it.")
 
 
-def text_records(
-    rows: Sequence[Row], header: Header, columns: Columns, label_columns: list[str], labels: Sequence[Label]
-) -> list[TextRecord]:
-    group = header.chosen(columns.group, "--group")
-    text, pair = text_columns(rows, header, columns, taken=[*label_columns, group])
+def labelled_records(table: Table, label_columns: list[str], kind: Kind, source: str) -> list[TextRecord]:
+    if len(label_columns) > 1:
+        labels = [tuple(name for name in label_columns if _flag(row, name)) for row in table.rows]
+        return text_records(table, label_columns, labels)
+    [column] = label_columns
+    table.rows = _drop_undecided(table.rows, column, source)
+    return text_records(
+        table, [column], (read_numbers if kind == "regress" else _classes)(table.rows, column)
+    )
+
+
+def text_records(table: Table, label_columns: list[str], labels: Sequence[Label]) -> list[TextRecord]:
+    group = table.column("group")
+    text, pair = text_columns(table, taken=[*label_columns, group])
     if {text, pair} & set(label_columns):
-        raise header.error("one column can't be both text and label. Correct --text, --pair or --label")
-    refuse_empty(rows, header, text, pair)
-    used = header.used(columns, text=text, pair=pair, label=",".join(label_columns))
+        raise table.error("one column can't be both text and label. Correct --text, --pair or --label")
+    refuse_empty(table, text, pair)
+    used = table.used(text=text, pair=pair, label=",".join(label_columns))
     return [
         TextRecord(row.text(text), row.optional_text(pair), label, row.group(group), row.where, columns=used)
-        for row, label in zip(rows, labels, strict=True)
+        for row, label in zip(table.rows, labels, strict=True)
     ]
 
 
-def refuse_empty(rows: Sequence[Row], header: Header, *columns: str | None) -> None:
+def refuse_empty(table: Table, *columns: str | None) -> None:
     for name in filter(None, columns):
-        if not any(isinstance(row.value(name), list) or row.text(name).strip() for row in rows):
-            raise header.error(f"{name!r} is empty in every row. Check the file, --text and --pair")
+        if not any(isinstance(row.value(name), list) or row.text(name).strip() for row in table.rows):
+            raise table.error(f"{name!r} is empty in every row. Check the file, --text and --pair")
 
 
-def text_columns(
-    rows: Sequence[Row], header: Header, columns: Columns, taken: Sequence[str | None] = ()
-) -> tuple[str, str | None]:
+def text_columns(table: Table, taken: Sequence[str | None] = ()) -> tuple[str, str | None]:
     """The column of the text, and of its pair if there is one. `--pair none` reads single texts."""
-    single = columns.pair == "none"
-    text = header.chosen(columns.text, "--text")
-    pair = None if single else header.chosen(columns.pair, "--pair")
-    free = header.without([*taken, pair])
-    if pair is None and not single:
+    text, pair = _chosen_texts(table)
+    free = table.without([*taken, pair])
+    if table.columns.pair is None:
         for first, second in names.PAIRS:
             if free.matching([second]) and (name_key(text) == first if text else free.matching([first])):
-                return text or free.require(None, "--text", [first]), free.find("--pair", [second])
+                return text or free.require("text", [first]), free.find("--pair", [second])
     text = text or free.find("--text", ["text"], names.TEXTS, [first for first, _ in names.PAIRS])
     if text is None:
         unlabelled = free.without(free.matching(names.LABELS + names.CLASSES))
-        worded = [name for name in _informative(rows, unlabelled) if not _numeric(rows, name)]
-        alone = len(header.names) == 1 and not header.matching(names.IDS + names.LABELS)
+        worded = [name for name, values in informative(unlabelled).items() if not are_numbers(values)]
+        alone = len(table.names) == 1 and not table.matching(names.IDS + names.LABELS)
         if len(worded) != 1 and not alone:
-            raise header.error("can't tell which column holds the text. Name it with --text (and --pair)")
-        text = (worded or header.names)[0]
+            raise table.error("can't tell which column holds the text. Name it with --text (and --pair)")
+        text = (worded or table.names)[0]
     return text, pair
 
 
-def named_label_column(header: Header, columns: Columns, kind: Kind) -> str | None:
-    if columns.label is not None:
-        return header.chosen(columns.label, "--label")
+def _chosen_texts(table: Table) -> tuple[str | None, str | None]:
+    return table.column("text"), None if table.columns.pair == "none" else table.column("pair")
+
+
+def named_label_column(table: Table, kind: Kind) -> str | None:
     tiers = (names.CLASSES, names.SCORES) if kind == "classify" else (names.SCORES, names.CLASSES)
-    return _unchosen(header, columns).find("--label", names.LABELS, *tiers)
+    return table.column("label") or _unchosen(table).find("--label", names.LABELS, *tiers)
 
 
-def _unchosen(header: Header, columns: Columns) -> Header:
-    pair = None if columns.pair == "none" else columns.pair
-    choices = {"--text": columns.text, "--pair": pair, "--group": columns.group}
-    return header.without([header.chosen(choice, option) for option, choice in choices.items()])
+def _unchosen(table: Table) -> Table:
+    return table.without([*_chosen_texts(table), table.column("group")])
 
 
-def _label_columns(rows: Sequence[Row], header: Header, columns: Columns, kind: Kind) -> list[str]:
-    if columns.label and "," in columns.label and not header.matching([name_key(columns.label)]):
+def _label_columns(table: Table, kind: Kind) -> list[str]:
+    choice = table.columns.label
+    if choice and "," in choice and not table.matching([name_key(choice)]):
         if kind == "regress":
-            raise UserError(f"Regression predicts one number, but --label names several: {columns.label}.")
-        return [header.require(part.strip(), "--label") for part in columns.label.split(",") if part.strip()]
-    if named := named_label_column(header, columns, kind):
+            raise UserError(f"Regression predicts one number, but --label names several: {choice}.")
+        return [table.named(part.strip(), "--label") for part in choice.split(",") if part.strip()]
+    if named := named_label_column(table, kind):
         return [named]
-    free = _unchosen(header, columns)
+    free = _unchosen(table)
     texts = free.matching([*names.TEXTS, *itertools.chain(*names.PAIRS)])
-    others = _informative(rows, free.without(texts))
-    fitting = [
-        name for name in others if _numeric(rows, name) or (kind == "classify" and _repeats(rows, name))
-    ]
+    others = informative(free.without(texts))
+    fitting = [name for name, x in others.items() if are_numbers(x) or (kind == "classify" and _repeat(x))]
     # Without a known text column, one of two unknown columns must be it.
-    if len(fitting) == 1 and len(others) == (1 if texts or columns.text else 2):
+    if len(fitting) == 1 and len(others) == (1 if texts or table.columns.text else 2):
         return fitting
-    raise header.error("can't tell which columns to use. Name them with --label (and --text, --pair)")
+    raise table.error("can't tell which columns to use. Name them with --label (and --text, --pair)")
 
 
-def label_like(rows: Sequence[Row], header: Header) -> list[str]:
-    """The columns that hold numbers or two different values, and are not ids."""
-    return [
-        name
-        for name in _informative(rows, header)
-        if _numeric(rows, name) or (len(rows) > 2 and len({str(row.cells.get(name)) for row in rows}) == 2)
-    ]
-
-
-def _informative(rows: Sequence[Row], header: Header) -> list[str]:
-    """The columns that are neither empty nor ids."""
-    found = []
-    for name in header.without(header.matching(names.IDS)).names:
-        values = [row.cells.get(name) for row in rows]
-        counts_rows = len(rows) > 2 and any(
+def informative(table: Table) -> dict[str, list[Any]]:
+    """The values in each column that is neither empty nor of ids."""
+    found = {}
+    for name in table.without(table.matching(names.IDS)).names:
+        values = [row.cells.get(name) for row in table.rows]
+        counts_rows = len(values) > 2 and any(
             all(whole_number(value) == number for number, value in enumerate(values, start))
             for start in (0, 1)
         )
         if any(value not in (None, "") for value in values) and not counts_rows:
-            found.append(name)
+            found[name] = values
     return found
 
 
-def _numeric(rows: Sequence[Row], column: str) -> bool:
-    return 2 * sum(is_number(row.cells.get(column)) for row in rows) > len(rows)
+def are_numbers(values: list[Any]) -> bool:
+    return 2 * sum(map(is_number, values)) > len(values)
 
 
-def _repeats(rows: Sequence[Row], column: str) -> bool:
-    return 4 * len({str(row.cells.get(column)) for row in rows}) <= 3 * len(rows)
+def _repeat(values: list[Any]) -> bool:
+    return 4 * len(set(map(str, values))) <= 3 * len(values)
 
 
-def drop_undecided(rows: list[Row], column: str, source: str) -> list[Row]:
+def _drop_undecided(rows: Sequence[Row], column: str, source: str) -> Sequence[Row]:
     """Leaves out, with a warning, the rows that a published data set marks as having no agreed label."""
     if not source.startswith(HUB_PREFIX) and column != "gold_label":
         return rows
@@ -169,12 +160,7 @@ def drop_undecided(rows: list[Row], column: str, source: str) -> list[Row]:
     return [row for row in rows if row.cells[column] != mark]
 
 
-def read_labels(rows: Sequence[Row], label_columns: list[str], kind: Kind) -> Sequence[Label]:
-    if len(label_columns) > 1:
-        return [tuple(name for name in label_columns if _flag(row, name)) for row in rows]
-    [column] = label_columns
-    if kind == "regress":
-        return read_numbers(rows, column)
+def _classes(rows: Sequence[Row], column: str) -> Sequence[Label]:
     values = [nested(row.value(column)) for row in rows]
     padded = [row.where for row, value in zip(rows, values, strict=True) if _is_padded(value)]
     if padded:
