@@ -88,31 +88,21 @@ class Attention:
         return self.dense(query, key, value, keys, keys)
 
     def scores(
-        self, query: Array, key: Array, queries: TokenLayout, keys: TokenLayout, first_head: Any = 0
+        self, query: Array, key: Array, queries: TokenLayout, keys: TokenLayout, head: Any = 0
     ) -> Array:
         """[rows, heads, queries, keys], before the softmax."""
         scores = matmul("rhqd,rhkd->rhqk", query * np.float32(query.shape[-1] ** -0.5), key, self.backend)
         if self.bias is not None:
-            scores += self.bias(
-                first_head + jnp.arange(query.shape[1])[:, None, None], queries.distance(keys)
-            )
+            scores += self.bias(head + jnp.arange(query.shape[1])[:, None, None], queries.distance(keys))
         # Finite, so that padding which sees nothing stays finite too.
         return scores + jnp.where(queries.mask(keys), 0.0, -1e30)
 
     def dense(
-        self,
-        query: Array,
-        key: Array,
-        value: Array,
-        queries: TokenLayout,
-        keys: TokenLayout,
-        first_head: Any = 0,
+        self, query: Array, key: Array, value: Array, queries: TokenLayout, keys: TokenLayout, head: Any = 0
     ) -> Array:
-        """The reference: every query against every key."""
-        bits = self._dropout_keys(first_head + jnp.arange(query.shape[1]), queries, keys)
-        weights = _weights(
-            self.dropout, self.backend, self.scores(query, key, queries, keys, first_head), bits
-        )
+        """The reference: every query against every key. `head` is the number of the first."""
+        bits = self._dropout_keys(head + jnp.arange(query.shape[1]), queries, keys)
+        weights = _weights(self.dropout, self.backend, self.scores(query, key, queries, keys, head), bits)
         return matmul("rhqk,rhkd->rhqd", weights, value, self.backend, narrow=True)
 
     def fused(self, query: Array, key: Array, value: Array, queries: TokenLayout, keys: TokenLayout) -> Array:

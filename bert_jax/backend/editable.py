@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.core import unfreeze
-from flax.traverse_util import flatten_dict, unflatten_dict
+from flax.traverse_util import flatten_dict
 
 from bert_jax.backend import Params
 from bert_jax.backend.resident import resident
@@ -55,16 +55,9 @@ class Weights:
                     f"model.params: {'/'.join(map(str, path))} is {found}, but should be {expected}. "
                     "Give weights with the model's own names and shapes."
                 )
-        # Anything else is copied: a NumPy array could change unseen.
-        arrays = {
-            path: x if _is_settled(x) else jnp.asarray(np.array(x, np.float32)) for path, x in given.items()
-        }
-        self._resident = resident(unflatten_dict(arrays))
-        for path, array in arrays.items():
-            if array is not given[path]:
-                functools.reduce(operator.getitem, path[:-1], params)[path[-1]] = array
+        for path, x in given.items():
+            if not (isinstance(x, jax.Array) and x.dtype == np.float32):  # a NumPy array could change unseen
+                holder = functools.reduce(operator.getitem, path[:-1], params)
+                holder[path[-1]] = jnp.asarray(np.array(x, np.float32))
+        self._resident = resident(params)
         self._editable, self._seen = params, jax.tree.flatten(params)
-
-
-def _is_settled(x: Any) -> bool:
-    return isinstance(x, jax.Array) and x.dtype == np.float32

@@ -14,24 +14,22 @@ from bert_jax.backend.hardware import is_cpu
 
 def resident(params: Params) -> Params:
     """The same weights in the device's memory. On a CPU they are NumPy views, which `for_matmuls` shares."""
-    if not is_cpu():
-        return jax.device_put(params)
-    transposed = jax.device_put(_on_kernels(lambda x: np.asarray(x).T, params))
-    return _on_kernels(np.transpose, jax.tree.map(np.asarray, transposed))
+    held = _held(params)
+    return _on_kernels(np.transpose, jax.tree.map(np.asarray, held)) if is_cpu() else held
 
 
 def for_matmuls(params: Params, precision: Precision) -> Params:
     """The encoder's kernels rounded once, not in each matmul, and on a CPU transposed."""
-    if not is_cpu():
-        return _on_kernels(lambda x: x.astype(precision), jax.device_put(params))
-    transposed = jax.device_put(_on_kernels(lambda x: np.asarray(x).T, params))
-    return _on_kernels(lambda x: x.astype(precision), transposed, TRANSPOSED_KERNEL)
+    name = TRANSPOSED_KERNEL if is_cpu() else "kernel"
+    return _on_kernels(lambda x: x.astype(precision), _held(params), name)
+
+
+def _held(params: Params) -> Params:
+    return jax.device_put(_on_kernels(lambda x: np.asarray(x).T, params) if is_cpu() else params)
 
 
 def _on_kernels(change: Callable[[Any], Any], params: Params, name: str = "kernel") -> Params:
-    return unflatten_dict(
-        dict(
-            ((*path[:-1], name), change(x)) if (path[0], path[-1]) == ("encoder", "kernel") else (path, x)
-            for path, x in flatten_dict(params).items()
-        )
-    )
+    weights = flatten_dict(params)
+    for path in [path for path in weights if (path[0], path[-1]) == ("encoder", "kernel")]:
+        weights[*path[:-1], name] = change(weights.pop(path))
+    return unflatten_dict(weights)

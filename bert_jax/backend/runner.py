@@ -38,11 +38,8 @@ class Runner:
 
     def __init__(self, model: Model, params: Params, method: Method = "packed") -> None:
         # Naming the device lets weights from the host and from a step share a compilation.
-        self._model, self._method, self._params = (
-            model,
-            method,
-            jax.device_put(params, jax.local_devices()[0]),
-        )
+        self._params = jax.device_put(params, jax.local_devices()[0])
+        self._model, self._method = model, method
 
     @classmethod
     def lasting(cls, model: Model, params: Params) -> Self:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bert_jax.config.spec import EncoderSpec, FeatureLayers, Reference
+from bert_jax.config.spec import EncoderSpec, FeatureLayers, Reference, at_least, fractions, positive, require
 from bert_jax.errors import UserError
 
 PrecisionChoice = Literal["auto", "float32", "bfloat16"]
@@ -18,23 +18,6 @@ NEGATIVES = 4
 RERANK_DEPTH = 100
 
 
-def _require(holds: bool, key: str, rule: str, value: object) -> None:
-    if not holds:
-        raise UserError(f"{key} must be {rule}, not {value}.")
-
-
-def _at_least(section: object, prefix: str, minimum: float, *names: str) -> None:
-    for name in names:
-        value = getattr(section, name)
-        _require(value is None or value >= minimum, prefix + name, f"at least {minimum}", value)
-
-
-def _fractions(section: object, prefix: str, *names: str) -> None:
-    for name in names:
-        value = getattr(section, name)
-        _require(value is None or 0 <= value < 1, prefix + name, "at least 0 and below 1", value)
-
-
 @dataclass(frozen=True)
 class TokenizerConfig:
     kind: str = "wordpiece"  # or "sentencepiece", "bpe", or a model whose tokenizer to take
@@ -42,7 +25,7 @@ class TokenizerConfig:
     lowercase: bool = True
 
     def __post_init__(self) -> None:
-        _at_least(self, "tokenizer.", 16, "vocab_size")
+        at_least(self, "tokenizer.", 16, "vocab_size")
 
 
 @dataclass(frozen=True)
@@ -57,12 +40,12 @@ class CorpusDataConfig:
     layout: Layout = "auto"  # of plain text files
 
     def __post_init__(self) -> None:
-        _at_least(self, "data.", SHORTEST_LENGTH, "max_length", "max_tokens", "short_length")
-        _require(0 < self.short_share < 1, "data.short_share", "in (0, 1)", self.short_share)
+        at_least(self, "data.", SHORTEST_LENGTH, "max_length", "max_tokens", "short_length")
+        require(0 < self.short_share < 1, "data.short_share", "in (0, 1)", self.short_share)
         shorter = f"below data.max_length={self.max_length}"
-        _require((self.short_length or 0) < self.max_length, "data.short_length", shorter, self.short_length)
-        _require(min(self.weights or [1]) > 0, "data.weights", "above 0", self.weights)
-        _require(0 < self.heldout_fraction < 1, "data.heldout_fraction", "in (0, 1)", self.heldout_fraction)
+        require((self.short_length or 0) < self.max_length, "data.short_length", shorter, self.short_length)
+        require(min(self.weights or [1]) > 0, "data.weights", "above 0", self.weights)
+        require(0 < self.heldout_fraction < 1, "data.heldout_fraction", "in (0, 1)", self.heldout_fraction)
 
     @property
     def has_pairs(self) -> bool:
@@ -84,14 +67,14 @@ class MaskingConfig:
     function: Reference | None = None  # chooses the targets
 
     def __post_init__(self) -> None:
-        _require(0 < self.rate <= 1, "masking.rate", "above 0 and at most 1 (0.15 is 15%)", self.rate)
-        _fractions(self, "masking.", "final_rate")
+        require(0 < self.rate <= 1, "masking.rate", "above 0 and at most 1 (0.15 is 15%)", self.rate)
+        fractions(self, "masking.", "final_rate")
         if self.final_rate and self.schedule == "constant":
             raise UserError("masking.final_rate needs a masking.schedule that leads to it, such as linear.")
-        _at_least(self, "masking.", 0, "mask", "keep", "random")
-        _at_least(self, "masking.", 1, "copies", "span_words")
+        at_least(self, "masking.", 0, "mask", "keep", "random")
+        at_least(self, "masking.", 1, "copies", "span_words")
         total = round(self.mask + self.keep + self.random, 6)
-        _require(total == 1, "masking.mask + masking.keep + masking.random", "1", total)
+        require(total == 1, "masking.mask + masking.keep + masking.random", "1", total)
 
 
 @dataclass(frozen=True)
@@ -120,16 +103,14 @@ class TrainConfig:
     log_every: int = 10
 
     def __post_init__(self) -> None:
-        _at_least(self, "train.", 1, "steps", "batch_size", "accumulation", "checkpoint_every", "log_every")
-        _at_least(self, "train.", 0, "weight_decay", "clip_norm")
+        at_least(self, "train.", 1, "steps", "batch_size", "accumulation", "checkpoint_every", "log_every")
+        at_least(self, "train.", 0, "weight_decay", "clip_norm")
         for pattern, scale in self.rate_scales + self.decay_scales:
-            _require(scale >= 0, f"The scale of {pattern}", "at least 0", scale)
-        _fractions(self, "train.", "warmup", "beta1", "beta2")
-        _require(0 <= self.decay <= 1, "train.decay", "between 0 and 1", self.decay)
-        _require(not self.shard or self.parallel == "jit", "train.parallel", "jit for train.shard", "pmap")
-        for name in ("epochs", "learning_rate", "eps"):
-            value = getattr(self, name)
-            _require(value is None or value > 0, f"train.{name}", "above 0", value)
+            require(scale >= 0, f"The scale of {pattern}", "at least 0", scale)
+        fractions(self, "train.", "warmup", "beta1", "beta2")
+        require(0 <= self.decay <= 1, "train.decay", "between 0 and 1", self.decay)
+        require(not self.shard or self.parallel == "jit", "train.parallel", "jit for train.shard", "pmap")
+        positive(self, "train.", "epochs", "learning_rate", "eps")
 
 
 @dataclass(frozen=True)
@@ -140,8 +121,8 @@ class HeldoutConfig:
     evaluators: tuple[Reference, ...] = ()  # besides the objective's own
 
     def __post_init__(self) -> None:
-        _at_least(self, "heldout.", SHORTEST_LENGTH, "max_length", "max_tokens")
-        _at_least(self, "heldout.", 1, "every")
+        at_least(self, "heldout.", SHORTEST_LENGTH, "max_length", "max_tokens")
+        at_least(self, "heldout.", 1, "every")
 
 
 @dataclass(frozen=True)
@@ -161,7 +142,7 @@ class PretrainConfig:
     heldout: HeldoutConfig = HeldoutConfig()
 
     def __post_init__(self) -> None:
-        _at_least(self, "", 0, "seed")
+        at_least(self, "", 0, "seed")
         if self.nsp and not self.data.has_pairs:
             raise UserError(
                 f"The NSP loss needs pairs, and data.format={self.data.format} has none. "
@@ -197,10 +178,10 @@ class LabelledDataConfig:
     negatives: int = NEGATIVES  # of those, to train on for each relevant document
 
     def __post_init__(self) -> None:
-        _at_least(self, "data.", SHORTEST_LENGTH, "max_length")
-        _at_least(self, "data.", 0, "overlap")
-        _at_least(self, "data.", 1, "max_answer_length", "rerank_depth", "negatives")
-        _fractions(self, "data.", "heldout_fraction")
+        at_least(self, "data.", SHORTEST_LENGTH, "max_length")
+        at_least(self, "data.", 0, "overlap")
+        at_least(self, "data.", 1, "max_answer_length", "rerank_depth", "negatives")
+        fractions(self, "data.", "heldout_fraction")
 
 
 @dataclass(frozen=True)
@@ -214,8 +195,8 @@ class ModelChanges:
     temperature: float = TEMPERATURE  # divides a bi-encoder's cosines in its loss
 
     def __post_init__(self) -> None:
-        _require(self.temperature > 0, "model.temperature", "above 0", self.temperature)
-        _fractions(self, "model.", "dropout", "attention_dropout", "head_dropout")
+        positive(self, "model.", "temperature")
+        fractions(self, "model.", "dropout", "attention_dropout", "head_dropout")
 
 
 @dataclass(frozen=True)
@@ -225,7 +206,7 @@ class FeaturesConfig:
     lstm_size: int | None = None  # of both directions together; by default the encoder's width
 
     def __post_init__(self) -> None:
-        _at_least(self, "features.", 2, "lstm_size")
+        at_least(self, "features.", 2, "lstm_size")
 
 
 @dataclass(frozen=True)
@@ -240,7 +221,7 @@ class FinetuneConfig:
     train: TrainConfig = TrainConfig()
 
     def __post_init__(self) -> None:
-        _at_least(self, "", 0, "seed")
+        at_least(self, "", 0, "seed")
         if not self.freeze and self.features != FeaturesConfig():
             raise UserError("The features.* settings apply to a frozen encoder. Add --freeze.")
 

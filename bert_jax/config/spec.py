@@ -1,6 +1,8 @@
 """The architecture of a model. Families differ only in these switches."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from bert_jax.errors import UserError
@@ -14,6 +16,24 @@ Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", 
 OWN_PIECES = ("attention", "mlp", "norm", "activation")  # those that run whenever the model does
 MOST_POSITIONS = 1 << 20
 FeatureLayers = Literal["embeddings", "second-last", "last", "concat4", "weighted4", "weighted"]
+
+
+def require(holds: bool, key: str, rule: str, value: object) -> None:
+    if not holds:
+        raise UserError(f"{key} must be {rule}, not {value}.")
+
+
+def _each(holds: Callable[[float], bool], rule: str, section: object, prefix: str, *names: str) -> None:
+    for name in names:
+        require((value := getattr(section, name)) is None or holds(value), prefix + name, rule, value)
+
+
+def at_least(section: object, prefix: str, minimum: float, *names: str) -> None:
+    _each(lambda x: x >= minimum, f"at least {minimum}", section, prefix, *names)
+
+
+fractions = partial(_each, lambda x: 0 <= x < 1, "at least 0 and below 1")
+positive = partial(_each, lambda x: x > 0, "above 0")
 
 
 @dataclass(frozen=True)
@@ -58,32 +78,16 @@ class EncoderSpec:
     head_dropout: float = 0.1
 
     def __post_init__(self) -> None:
-        for name in (
-            "vocab_size",
-            "hidden_size",
-            "num_layers",
-            "num_heads",
-            "mlp_size",
-            "max_positions",
-            "embedding_size",
-        ):
-            if getattr(self, name) is not None and getattr(self, name) < 1:
-                raise UserError(f"model.{name} must be at least 1, not {getattr(self, name)}.")
+        at_least(self, "model.", 1, "vocab_size", "hidden_size", "num_layers", "num_heads", "mlp_size")
+        at_least(self, "model.", 1, "max_positions", "embedding_size")
         if self.max_positions > MOST_POSITIONS:
             raise UserError(
                 f"model.max_positions can be {MOST_POSITIONS:,} at most, not {self.max_positions:,}."
             )
-        for name in ("dropout", "attention_dropout", "head_dropout"):
-            if not 0 <= getattr(self, name) < 1:
-                raise UserError(f"model.{name} must be at least 0 and below 1, not {getattr(self, name)}.")
-        for name in ("rope_theta", "local_rope_theta", "norm_eps", "init_std"):
-            if getattr(self, name) <= 0:
-                raise UserError(f"model.{name} must be above 0, not {getattr(self, name)}.")
-        if not self.windows or min(*self.windows, self.position_offset, self.segment_vocab_size) < 0:
-            raise UserError(
-                "model.windows needs one value or more; those, model.position_offset and "
-                "model.segment_vocab_size can't be negative."
-            )
+        fractions(self, "model.", "dropout", "attention_dropout", "head_dropout")
+        positive(self, "model.", "rope_theta", "local_rope_theta", "norm_eps", "init_std")
+        at_least(self, "model.", 0, "position_offset", "segment_vocab_size")
+        require(min(self.windows, default=-1) >= 0, "model.windows", "one or more sizes from 0", self.windows)
         # Rotary positions turn pairs of features.
         unit = 2 if self.positions == "rotary" else 1
         if self.hidden_size % (unit * self.num_heads):

@@ -10,7 +10,7 @@ from bert_jax import storage
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.errors import UserError, naming_a_full_disk
 from bert_jax.hub import names
-from bert_jax.hub.families import FAMILIES, ROBERTAS, Config, read_spec, write_config
+from bert_jax.hub.families import FAMILIES, ROBERTAS, read_spec, write_config
 from bert_jax.hub.folder import CONFIG, INDEX, OWN_SETTINGS, WEIGHTS, sentence_files
 from bert_jax.hub.sentence_export import SENTENCE_SETTINGS, activation_field, write_sentence_files
 from bert_jax.models.bundle import Bundle
@@ -31,6 +31,7 @@ _PROBLEM_TYPES = {
 # Switches that leave the outputs as they are, or that zeros in the exported weights stand in for.
 _HARMLESS = {"init", "dropout", "head_dropout", "position_offset", "segment_vocab_size"}
 _HARMLESS |= {"norm_bias", "attention_bias", "mlp_bias", "head_bias"}
+_HARMLESS |= {"rope_theta", "local_rope_theta"}  # they differ only without rotary positions on one side
 
 
 def export(bundle: Bundle, folder: str | Path, overwrite: bool = False) -> None:
@@ -48,14 +49,19 @@ def export(bundle: Bundle, folder: str | Path, overwrite: bool = False) -> None:
             f"transformers has no head on frozen features (heads.features={bundle.heads.features}). "
             "Export the model that it was trained on, or fine-tune without --freeze."
         )
-    task = _task(bundle)
     family = _choose_family(bundle)
     heads = _kept_heads(bundle, family)
+    task = _task(heads, bundle.task)
     config = write_config(bundle.spec, family, bundle.tokenizer.pad_id)
     weights = _their_weights(bundle, Transformer(read_spec(config), heads), family, task)
     architecture = "ForPreTraining" if heads.nsp else names.ARCHITECTURES[task]
     config |= {"architectures": [FAMILIES[family] + architecture], "dtype": "float32"}
-    config |= _token_ids(bundle) | _label_fields(bundle, task)
+    config |= {f"{x}_token_id": bundle.tokenizer.cls_id for x in ("bos", "cls")}
+    config |= {f"{x}_token_id": bundle.tokenizer.sep_id for x in ("eos", "sep")}
+    if task in ("classify", "tag"):
+        labels = bundle.labels or [f"LABEL_{index}" for index in range(heads.num_outputs)]
+        config |= {"id2label": dict(enumerate(labels)), "label2id": {x: i for i, x in enumerate(labels)}}
+        config |= {"problem_type": _PROBLEM_TYPES[bundle.task]} if bundle.task in _PROBLEM_TYPES else {}
     if bundle.task == "rerank":
         config["sentence_transformers"] = activation_field(bundle)
     config |= {f"bert_jax_{name}": bundle.settings[name] for name in OWN_SETTINGS if name in bundle.settings}
@@ -90,31 +96,33 @@ def _publish(draft: Path, folder: Path) -> None:
         path.replace(target)
 
 
-def _task(bundle: Bundle) -> str:
+def _task(heads: HeadSpec, task: str) -> str:
     """A key of `names.ARCHITECTURES`."""
-    if bundle.heads.classifier == "example":
-        return "choice" if bundle.task == "choice" else "classify"
-    if bundle.heads.classifier == "token":
-        return "qa" if bundle.task == "qa" else "tag"
-    return "mlm" if bundle.heads.mlm else ""
+    if heads.classifier == "example":
+        return "choice" if task == "choice" else "classify"
+    if heads.classifier == "token":
+        return "qa" if task == "qa" else "tag"
+    return "mlm" if heads.mlm else "rtd" if heads.rtd else ""
 
 
 def _choose_family(bundle: Bundle) -> str:
     """The family that computes the same outputs with the fewest changes."""
-    spec, pad_id = bundle.spec, bundle.tokenizer.pad_id
+    spec, pad_id, task = bundle.spec, bundle.tokenizer.pad_id, _task(bundle.heads, bundle.task)
     candidates = ["bert", "distilbert", "modernbert"]
-    # RoBERTa's positions start after the pad id, and its masked-LM head has exact GELU whatever the config.
-    if pad_id < spec.position_offset and (spec.activation == "gelu" or _task(bundle) != "mlm"):
-        candidates.insert(0, "xlm-roberta" if bundle.tokenizer.kind == "sentencepiece" else "roberta")
+    if spec.activation == "gelu" or task != "mlm":  # their masked-LM heads have it whatever the config
+        candidates.append("electra")
+        if pad_id < spec.position_offset:  # RoBERTa's positions start after the pad id
+            candidates.insert(0, "xlm-roberta" if bundle.tokenizer.kind == "sentencepiece" else "roberta")
 
-    def changes(family: str) -> tuple[list[str], list[str]]:
-        """The switches that would change the outputs, and all that change."""
+    def misfit(family: str) -> tuple[int, bool, int, list[str]]:
+        """Its last item has the switches that would change the outputs."""
         theirs = read_spec(write_config(spec, family, pad_id))
         changed = [name for name, value in vars(spec).items() if value != getattr(theirs, name)]
-        return [name for name in changed if _matters(name, spec, theirs, bundle.heads)], changed
+        blocking = [name for name in changed if _matters(name, spec, theirs, bundle.heads)]
+        return len(blocking), task == "rtd" and family != "electra", len(changed), blocking
 
-    family = min(candidates, key=lambda family: [len(switches) for switches in changes(family)])
-    if blocking := changes(family)[0]:
+    family = min(candidates, key=lambda family: misfit(family)[:-1])
+    if blocking := misfit(family)[-1]:
         switches = " and ".join(f"model.{name}={getattr(spec, name)}" for name in blocking)
         raise UserError(
             f"transformers has no equivalent of this model: the nearest family, {family}, can't have "
@@ -129,10 +137,10 @@ def _matters(switch: str, ours: EncoderSpec, theirs: EncoderSpec, heads: HeadSpe
             return any(ours.window(layer) != theirs.window(layer) for layer in range(ours.num_layers))
         case "positions":  # a fixed table can be written out as a learned one
             return "rotary" in (ours.positions, theirs.positions)
+        case "embedding_size":
+            return ours.embedding_width != theirs.embedding_width
         case "segment_vocab_size":
             return ours.segment_vocab_size > theirs.segment_vocab_size
-        case "rope_theta" | "local_rope_theta":
-            return False  # they differ only without rotary positions on one side
         case "pooling":
             return heads.classifier == "example"
         case "head":
@@ -149,8 +157,9 @@ def _kept_heads(bundle: Bundle, family: str) -> HeadSpec:
     else:
         same_pooler = family in ("bert", *ROBERTAS) and (spec.head, spec.pooling) == ("tanh", "cls")
         nsp = heads.nsp and heads.mlm and same_pooler and family == "bert"
-        kept = HeadSpec(mlm=heads.mlm, nsp=nsp, pooler=same_pooler and (heads.pooler or heads.nsp))
-    for head, title in (("mlm", "masked-LM"), ("nsp", "NSP")):
+        rtd = heads.rtd and not heads.mlm and family == "electra"
+        kept = HeadSpec(mlm=heads.mlm, nsp=nsp, rtd=rtd, pooler=same_pooler and (heads.pooler or heads.nsp))
+    for head, title in (("mlm", "masked-LM"), ("nsp", "NSP"), ("rtd", "replaced-token")):
         if getattr(heads, head) and not getattr(kept, head):
             logger.warning("The %s head is left out: this model can't have one in transformers.", title)
     return kept
@@ -163,34 +172,16 @@ def _their_weights(bundle: Bundle, target: Transformer, family: str, task: str) 
     if spec.positions == "learned":
         ours[positions] = ours[positions][spec.position_offset - target.spec.position_offset :]
     elif spec.positions == "sinusoidal":
-        table = sinusoids(spec.max_positions, spec.hidden_size)
+        table = sinusoids(spec.max_positions, spec.embedding_width)
         ours[positions] = np.pad(table, [(target.spec.position_offset, 0), (0, 0)])
     if added := shapes.keys() - param_shapes(Transformer(spec, bundle.heads)).keys():
         logger.info("%d weights that this model lacks are written as constants.", len(added))
         ours = {name: np.zeros(shapes[name], np.float32) for name in added} | ours
 
-    modules = names.modules(family, task, names.PREFIXES[family] if task else "")
+    modules = names.modules(family, task, lambda prefix: task)
     weights: dict[str, np.ndarray] = {}
     for link in names.links(modules, shapes, spec.num_layers):
         weights |= link.to_theirs([ours[name] for name in link.ours])
     if target.heads.mlm and not spec.tie_embeddings:
         weights[names.decoder_own_bias(modules)] = weights[modules["decoder_bias"]]
     return weights
-
-
-def _token_ids(bundle: Bundle) -> Config:
-    cls_id, sep_id = bundle.tokenizer.cls_id, bundle.tokenizer.sep_id
-    return {"bos_token_id": cls_id, "cls_token_id": cls_id, "eos_token_id": sep_id, "sep_token_id": sep_id}
-
-
-def _label_fields(bundle: Bundle, task: str) -> Config:
-    if task not in ("classify", "tag"):
-        return {}
-    labels = bundle.labels or [f"LABEL_{index}" for index in range(bundle.heads.num_outputs)]
-    fields: Config = {
-        "id2label": dict(enumerate(labels)),
-        "label2id": {label: index for index, label in enumerate(labels)},
-    }
-    if bundle.task in _PROBLEM_TYPES:
-        fields["problem_type"] = _PROBLEM_TYPES[bundle.task]
-    return fields

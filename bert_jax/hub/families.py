@@ -1,5 +1,6 @@
 """The config.json of each family in transformers, to and from `EncoderSpec`."""
 
+import dataclasses
 from typing import Any
 
 from bert_jax.config.spec import EncoderSpec
@@ -14,19 +15,22 @@ FAMILIES = {
     "xlm-roberta": "XLMRoberta",
     "distilbert": "DistilBert",
     "modernbert": "ModernBert",
+    "electra": "Electra",
 }
 ROBERTAS = ("roberta", "xlm-roberta")
 
 # Our switch: their field, and its default in transformers.
-_BERT_FIELDS: dict[str, tuple[str, Any]] = {
+_COMMON_FIELDS: dict[str, tuple[str, Any]] = {
     "vocab_size": ("vocab_size", 30522),
     "hidden_size": ("hidden_size", 768),
-    "num_layers": ("num_hidden_layers", 12),
     "num_heads": ("num_attention_heads", 12),
-    "mlp_size": ("intermediate_size", 3072),
     "max_positions": ("max_position_embeddings", 512),
     "init_std": ("initializer_range", 0.02),
     "tie_embeddings": ("tie_word_embeddings", True),
+}
+_BERT_FIELDS = _COMMON_FIELDS | {
+    "num_layers": ("num_hidden_layers", 12),
+    "mlp_size": ("intermediate_size", 3072),
     "segment_vocab_size": ("type_vocab_size", 2),
     "norm_eps": ("layer_norm_eps", 1e-12),
     "activation": ("hidden_act", "gelu"),
@@ -34,18 +38,23 @@ _BERT_FIELDS: dict[str, tuple[str, Any]] = {
     "attention_dropout": ("attention_probs_dropout_prob", 0.1),
     "head_dropout": ("classifier_dropout", None),
 }
-_COMMON_FIELDS = {name: _BERT_FIELDS[name] for name in ("vocab_size", "init_std", "tie_embeddings")}
 _FIELDS: dict[str, dict[str, tuple[str, Any]]] = {
     "bert": _BERT_FIELDS,
     "roberta": _BERT_FIELDS | {"vocab_size": ("vocab_size", 50265)},
     "xlm-roberta": _BERT_FIELDS,
+    "electra": {
+        **_BERT_FIELDS,
+        "embedding_size": ("embedding_size", 128),
+        "hidden_size": ("hidden_size", 256),
+        "num_heads": ("num_attention_heads", 4),
+        "mlp_size": ("intermediate_size", 1024),
+    },
     "distilbert": {
         **_COMMON_FIELDS,
         "hidden_size": ("dim", 768),
         "num_layers": ("n_layers", 6),
         "num_heads": ("n_heads", 12),
         "mlp_size": ("hidden_dim", 3072),
-        "max_positions": ("max_position_embeddings", 512),
         "activation": ("activation", "gelu"),
         "dropout": ("dropout", 0.1),
         "attention_dropout": ("attention_dropout", 0.1),
@@ -54,9 +63,7 @@ _FIELDS: dict[str, dict[str, tuple[str, Any]]] = {
     "modernbert": {
         **_COMMON_FIELDS,
         "vocab_size": ("vocab_size", 50368),
-        "hidden_size": ("hidden_size", 768),
         "num_layers": ("num_hidden_layers", 22),
-        "num_heads": ("num_attention_heads", 12),
         "mlp_size": ("intermediate_size", 1152),
         "max_positions": ("max_position_embeddings", 8192),
         "rope_theta": ("global_rope_theta", 160_000.0),
@@ -75,6 +82,7 @@ _FIELDS: dict[str, dict[str, tuple[str, Any]]] = {
 }
 # What a family has no field for, where that is not as in BERT.
 _FIXED: dict[str, dict[str, Any]] = {
+    "electra": {"head": "gelu"},
     "distilbert": {"segment_vocab_size": 0, "head": "relu"},
     "modernbert": {
         "positions": "rotary",
@@ -100,6 +108,7 @@ _ONLY_VALUE = {
     "quantization_config": {},
     "pruned_heads": {},
 }
+_ELECTRA_CHOICE = {"summary_type": "first", "summary_use_proj": True, "summary_activation": "gelu"}
 _ROPE_THETAS = {"full_attention": "rope_theta", "sliding_attention": "local_rope_theta"}
 
 
@@ -123,16 +132,21 @@ def family_of(config: Config) -> str:
 def read_spec(config: Config, task: str = "") -> EncoderSpec:
     """The architecture that transformers would build from `config`."""
     family = family_of(config)
+    for field, only in _ELECTRA_CHOICE.items() if (family, task) == ("electra", "choice") else ():
+        if config.get(field, only) != only:
+            raise unsupported(field, config[field])
     for field, only in _ONLY_VALUE.items():
         ignored = family == "modernbert" and field == "position_embedding_type"
         if config.get(field) not in (None, only) and not ignored:
-            raise _unsupported(field, config[field])
+            raise unsupported(field, config[field])
     switches = {ours: _field(config, *theirs) for ours, theirs in _FIELDS[family].items()}
     switches["activation"] = _activation(switches["activation"])
     if switches["head_dropout"] is None or (family, task) == ("distilbert", "tag"):
         switches["head_dropout"] = switches["dropout"]
     if task == "qa" and family != "modernbert":
         switches["head_dropout"] = _field(config, "qa_dropout", 0.1) if family == "distilbert" else 0.0
+    if switches.get("embedding_size") == switches["hidden_size"]:
+        del switches["embedding_size"]
     if family in ROBERTAS:
         switches["position_offset"] = _field(config, "pad_token_id", 1) + 1
         switches["max_positions"] -= switches["position_offset"]
@@ -140,20 +154,22 @@ def read_spec(config: Config, task: str = "") -> EncoderSpec:
         switches |= _read_rope_thetas(config)
         switches["windows"] = _read_windows(config, switches["num_layers"])
     if switches.get("pooling", "cls") not in ("cls", "mean"):
-        raise _unsupported("classifier_pooling", switches["pooling"])
+        raise unsupported("classifier_pooling", switches["pooling"])
     return EncoderSpec(**switches | _FIXED.get(family, {}))
 
 
 def head_activation(config: Config) -> str:
     """The activation in the head that precedes the vocabulary, and in ModernBERT every classifier."""
     family = family_of(config)
-    if family == "modernbert":
-        return _activation(_field(config, "classifier_activation", "gelu"))
-    return "gelu" if family in ROBERTAS else _activation(_field(config, *_FIELDS[family]["activation"]))
+    if family in (*ROBERTAS, "electra"):
+        return "gelu"
+    field = ("classifier_activation", "gelu") if family == "modernbert" else _FIELDS[family]["activation"]
+    return _activation(_field(config, *field))
 
 
 def write_config(spec: EncoderSpec, family: str, pad_id: int) -> Config:
     """The family's nearest config. `read_spec` of it shows which switches did not carry over."""
+    spec = dataclasses.replace(spec, embedding_size=spec.embedding_width)
     config = {theirs: getattr(spec, ours) for ours, (theirs, _) in _FIELDS[family].items()}
     config |= {"model_type": family, "pad_token_id": pad_id}
     activation = config[_FIELDS[family]["activation"][0]] = _ACTIVATIONS[spec.activation][0]
@@ -179,8 +195,10 @@ def _field(config: Config, name: str, default: Any) -> Any:
     return value
 
 
-def _unsupported(field: str, value: Any) -> UserError:
-    return UserError(f'"{field}": {value!r} is not supported. Choose a checkpoint without it.')
+def unsupported(what: str, *value: Any) -> UserError:
+    """Of a feature, or of a field and its value."""
+    what = f'"{what}": {repr(value[0])[:80]}' if value else what
+    return UserError(f"{what} is not supported. Choose another model.")
 
 
 def _activation(name: str) -> str:
@@ -196,7 +214,7 @@ def _read_rope_thetas(config: Config) -> dict[str, float]:
         rope = (config.get("rope_parameters") or {}).get(layer_type) or {}
         rope = rope | (config.get("rope_scaling") or {})
         if {rope.get("rope_type", "default"), rope.get("type", "default")} != {"default"}:
-            raise _unsupported("rope_scaling" if config.get("rope_scaling") else "rope_parameters", rope)
+            raise unsupported("rope_scaling" if config.get("rope_scaling") else "rope_parameters", rope)
         if "rope_theta" in rope:
             thetas[switch] = rope["rope_theta"]
     # In transformers 4, a null here meant the global layers' value.
@@ -209,10 +227,10 @@ def _read_windows(config: Config, num_layers: int) -> tuple[int, ...]:
     every = max(_field(config, "global_attn_every_n_layers", 3), 1)
     types = config.get("layer_types") or ["full_attention", *["sliding_attention"] * (every - 1)]
     if not set(types) <= _ROPE_THETAS.keys() or (config.get("layer_types") and len(types) != num_layers):
-        raise _unsupported("layer_types", types)
+        raise unsupported("layer_types", types)
     window = _field(config, "local_attention", 128) // 2
     if window < 1 and "sliding_attention" in types:
-        raise _unsupported("local_attention", config["local_attention"])
+        raise unsupported("local_attention", config["local_attention"])
     windows = [window if kind == "sliding_attention" else 0 for kind in types]
     period = next(n for n in range(1, len(windows) + 1) if windows[n:] == windows[: len(windows) - n])
     return tuple(windows[:period])

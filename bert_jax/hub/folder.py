@@ -28,14 +28,19 @@ def is_ours(config: Config) -> bool:
     return "format_version" in config and "encoder" in config
 
 
+def read_object(path: Path, required: bool = False) -> Config:
+    if not required and not path.is_file():
+        return {}
+    if not path.is_file() or not isinstance(content := storage.read_json(path), dict):
+        raise UserError(f"{path} must hold a JSON object. Restore or recreate the file.")
+    return content
+
+
 def read_config(folder: Path) -> Config:
     """The config.json of one of our models, or of a published one that the encoder can run."""
-    path = folder / CONFIG
-    if not path.is_file():
+    if not (path := folder / CONFIG).is_file():
         raise UserError(f"{folder} has no {CONFIG}. Give a model's folder, or a finished run's.")
-    config = storage.read_json(path)
-    if not isinstance(config, dict):
-        raise UserError(f"{path} must hold a JSON object. Restore or recreate the file.")
+    config = read_object(path)
     if "format_version" in config and not is_ours(config):
         raise UserError(f"{folder} holds no model. Give a model's folder, or a finished run's.")
     if not is_ours(config):
@@ -74,8 +79,7 @@ def weight_files(folder: Path) -> list[Path]:
         return [folder / WEIGHTS]
     if not (folder / INDEX).is_file():
         raise no_safetensors(str(folder), [path.name for path in folder.iterdir()])
-    index = storage.read_json(folder / INDEX)
-    shards = index.get("weight_map") if isinstance(index, dict) else None
+    shards = read_object(folder / INDEX).get("weight_map")
     if not isinstance(shards, dict) or not all(
         re.fullmatch(r"[\w.-]+\.safetensors", str(shard)) for shard in shards.values()
     ):

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from bert_jax import storage
 from bert_jax.backend import Params
 from bert_jax.config.pieces import blaming as blaming_pieces
 from bert_jax.config.spec import EncoderSpec, HeadSpec
@@ -16,7 +15,7 @@ from bert_jax.errors import UserError
 from bert_jax.hub import names
 from bert_jax.hub.checkpoint import Checkpoint
 from bert_jax.hub.families import Config, family_of, head_activation, read_spec
-from bert_jax.hub.folder import CONFIG, OWN_SETTINGS, blaming, is_ours, named_pieces, read_config
+from bert_jax.hub.folder import CONFIG, OWN_SETTINGS, blaming, is_ours, named_pieces, read_config, read_object
 from bert_jax.hub.locate import locate
 from bert_jax.hub.sentence import SentenceFiles
 from bert_jax.models.bundle import Bundle, load_bundle
@@ -54,12 +53,11 @@ def _load_ours(folder: Path, pieces: dict[str, str]) -> Bundle:
     found = {name: weight.shape for name, weight in flatten_dict(bundle.params, sep="/").items()}
     with blaming_pieces(*pieces.values()):
         expected = param_shapes(Transformer(bundle.spec, bundle.heads))
-    for name in sorted(found.keys() | expected.keys()):
-        if found.get(name) != expected.get(name):
-            raise UserError(
-                f"{folder}: the weight {name} is {found.get(name, 'missing')}, but {CONFIG} implies "
-                f"{expected.get(name, 'none')}. Check that they belong together."
-            )
+    for name, _ in sorted(found.items() ^ expected.items()):
+        raise UserError(
+            f"{folder}: the weight {name} is {found.get(name, 'missing')}, but {CONFIG} implies "
+            f"{expected.get(name, 'none')}. Check that they belong together."
+        )
     return bundle
 
 
@@ -71,10 +69,9 @@ def _load_published(name: str, folder: Path, config: Config) -> Bundle:
         config = config | {"model_type": "roberta"}
     with blaming(folder):
         family = family_of(config)
-        prefix = names.PREFIXES[family] if checkpoint.has_module(names.PREFIXES[family]) else ""
-        task = "" if sentence.embeds else _find_task(config, checkpoint, names.modules(family, "mlm", prefix))
-        table = names.modules(family, task, prefix)
-        spec, heads = read_spec(config, task), _find_heads(family, task, checkpoint, table)
+        task = "" if sentence.embeds else _find_task(config, checkpoint, family)
+        table = names.modules(family, task, checkpoint.has_module)
+        spec, heads = read_spec(config, task), _find_heads(task, checkpoint, table)
         if (heads.mlm or (task and spec.head == "transform")) and head_activation(config) != spec.activation:
             raise UserError(
                 f"The head's activation is {head_activation(config)} and the encoder's is {spec.activation}, "
@@ -82,8 +79,7 @@ def _load_published(name: str, folder: Path, config: Config) -> Bundle:
             )
         spec = _resolve_ties(spec, heads, checkpoint, table)
         params = _read_params(spec, heads, checkpoint, table, config.get("decoder_bias", True))
-        if task == "classify":
-            task = _sequence_task(config, heads.num_outputs)
+        task = {"classify": _sequence_task(config, heads.num_outputs), "rtd": ""}.get(task, task)
         named = task in ("classify", "multilabel", "tag") or (task == "regress" and heads.num_outputs > 1)
         labels = _read_labels(config, heads.num_outputs) if named else ()
         bundle = Bundle(spec, heads, params, tokenizer, task, labels, _read_settings(folder, spec))
@@ -96,7 +92,7 @@ def _load_published(name: str, folder: Path, config: Config) -> Bundle:
     return bundle
 
 
-def _find_task(config: Config, checkpoint: Checkpoint, table: dict[str, str]) -> str:
+def _find_task(config: Config, checkpoint: Checkpoint, family: str) -> str:
     """A key of `names.ARCHITECTURES`."""
     architecture = str(next(iter(config.get("architectures") or []), ""))
     for task in _CLASSIFIERS:
@@ -111,17 +107,20 @@ def _find_task(config: Config, checkpoint: Checkpoint, table: dict[str, str]) ->
                 f'{CONFIG} does not say what the classifier is for. Add "architectures", such as '
                 '["BertForSequenceClassification"] or ["BertForTokenClassification"].'
             )
+    if checkpoint.has_module("discriminator_predictions") and not architecture.endswith("MaskedLM"):
+        return "rtd"
+    table = names.modules(family, "mlm", checkpoint.has_module)
     decoder = table["decoder_bias"] in checkpoint or table["decoder"] in checkpoint
     return "mlm" if decoder or checkpoint.has_module(table["transform/dense"]) else ""
 
 
-def _find_heads(family: str, task: str, checkpoint: Checkpoint, table: dict[str, str]) -> HeadSpec:
+def _find_heads(task: str, checkpoint: Checkpoint, table: dict[str, str]) -> HeadSpec:
     def has(module: str) -> bool:
         return module in table and checkpoint.has_module(table[module])
 
     if task not in _CLASSIFIERS:
         nsp = has("nsp") and has("pooler")
-        return HeadSpec(mlm=task == "mlm", nsp=nsp, pooler=has("pooler") and not nsp)
+        return HeadSpec(mlm=task == "mlm", nsp=nsp, rtd=task == "rtd", pooler=has("pooler") and not nsp)
     outputs = {"qa": 2, "choice": 1}.get(task) or checkpoint.shape(table["classifier"] + ".weight")[0]
     if _CLASSIFIERS[task] == "example":
         return HeadSpec(classifier="example", num_outputs=outputs)
@@ -138,7 +137,7 @@ def _resolve_ties(
     if spec.tie_embeddings and tokens not in checkpoint:
         checkpoint.alias(tokens, decoder)
     elif spec.tie_embeddings and decoder in checkpoint:
-        shape = (spec.vocab_size, spec.hidden_size)
+        shape = (spec.vocab_size, spec.embedding_width)
         tied = np.array_equal(checkpoint.read(tokens, shape), checkpoint.read(decoder, shape))
         spec = dataclasses.replace(spec, tie_embeddings=tied)
     checkpoint.alias(table["decoder_bias"], names.decoder_own_bias(table))
@@ -173,6 +172,5 @@ def _read_labels(config: Config, count: int) -> tuple[str, ...]:
 
 
 def _read_settings(folder: Path, spec: EncoderSpec) -> dict[str, int]:
-    path = folder / "tokenizer_config.json"
-    limit = storage.read_json(path).get("model_max_length") if path.is_file() else None
+    limit = read_object(folder / "tokenizer_config.json").get("model_max_length")
     return {"max_length": limit} if isinstance(limit, int) and 0 < limit < spec.max_positions else {}

@@ -16,6 +16,7 @@ from bert_jax.hub.folder import (
     has_vocabulary,
     is_ours,
     read_config,
+    read_object,
     sentence_files,
     weight_files,
 )
@@ -35,11 +36,7 @@ _PUBLISHED = {
 
 def locate(name: str) -> Path:
     """The folder with config.json, for a hub name, a model's folder or a run's folder."""
-    folder = (
-        _local(name, with_weights=True)
-        or cached(name, with_weights=True)
-        or download(name, with_weights=True)
-    )
+    folder = _find(name, with_weights=True)
     read_config(folder)
     for path in weight_files(folder):
         try:
@@ -54,8 +51,11 @@ def locate(name: str) -> Path:
 
 def locate_tokenizer(name: str) -> Path:
     """The folder with the tokenizer's files. Weights are neither needed nor fetched."""
-    folder = _local(name, with_weights=False) or cached(name, with_weights=False)
-    return folder or download(name, with_weights=False)
+    return _find(name, with_weights=False)
+
+
+def _find(name: str, with_weights: bool) -> Path:
+    return _local(name, with_weights) or cached(name, with_weights) or download(name, with_weights)
 
 
 def model_digest(folder: Path) -> str:
@@ -85,13 +85,8 @@ def _local(name: str, with_weights: bool) -> Path | None:
         return path
     if (path / "model" / CONFIG).is_file():
         return path / "model"
-    if _is_run(path) and (with_weights or not has_vocabulary(path)):
+    config = read_object(path / CONFIG)
+    is_run = not is_ours(config) and config.keys() & {"format_version", "train"}
+    if is_run and (with_weights or not has_vocabulary(path)):
         raise UserError(f"The run in {path} is not finished: it has no model/. Repeat its command to resume.")
     return path
-
-
-def _is_run(folder: Path) -> bool:
-    config = storage.read_json(folder / CONFIG) if (folder / CONFIG).is_file() else None
-    return (
-        isinstance(config, dict) and not is_ours(config) and bool(config.keys() & {"format_version", "train"})
-    )

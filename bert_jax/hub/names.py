@@ -1,6 +1,6 @@
 """Our weights' names beside those in transformers: one table for loading and for export."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,8 @@ ARCHITECTURES = {
     "qa": "ForQuestionAnswering",
     "choice": "ForMultipleChoice",
     "mlm": "ForMaskedLM",
+    "rtd": "ForPreTraining",
     "": "Model",
-}
-PREFIXES = {
-    "bert": "bert.",
-    "roberta": "roberta.",
-    "xlm-roberta": "roberta.",
-    "distilbert": "distilbert.",
-    "modernbert": "model.",
 }
 
 # "^" stands for the family's prefix and "#" for a layer's number. Commas part modules that the other
@@ -40,23 +34,16 @@ _BERT_ENCODER = {
     "pooler": "^pooler.dense",
     "classifier": "classifier",
 }
-_ROBERTA = _BERT_ENCODER | {
-    "transform/dense": "lm_head.dense",
-    "transform/norm": "lm_head.layer_norm",
-    "decoder": "lm_head.decoder.weight",
-    "decoder_bias": "lm_head.bias",
-}
 _TABLES = {
-    "bert": {
+    "bert": _BERT_ENCODER | {"nsp": "cls.seq_relationship"},
+    "roberta": _BERT_ENCODER,
+    "electra": {
         **_BERT_ENCODER,
-        "transform/dense": "cls.predictions.transform.dense",
-        "transform/norm": "cls.predictions.transform.LayerNorm",
-        "decoder": "cls.predictions.decoder.weight",
-        "decoder_bias": "cls.predictions.bias",
-        "nsp": "cls.seq_relationship",
+        "encoder/embedding_projection": "^embeddings_project",
+        "pooler": "sequence_summary.summary",
+        "rtd_dense": "discriminator_predictions.dense",
+        "rtd_out": "discriminator_predictions.dense_prediction",
     },
-    "roberta": _ROBERTA,
-    "xlm-roberta": _ROBERTA,
     "distilbert": {
         "encoder/embeddings/tokens": "^embeddings.word_embeddings.weight",
         "encoder/embeddings/positions": "^embeddings.position_embeddings.weight",
@@ -67,10 +54,6 @@ _TABLES = {
         "encoder/layer_#/mlp_in": "^transformer.layer.#.ffn.lin1",
         "encoder/layer_#/mlp_out": "^transformer.layer.#.ffn.lin2",
         "encoder/layer_#/mlp_norm": "^transformer.layer.#.output_layer_norm",
-        "transform/dense": "vocab_transform",
-        "transform/norm": "vocab_layer_norm",
-        "decoder": "vocab_projector.weight",
-        "decoder_bias": "vocab_projector.bias",
         "pooler": "pre_classifier",
         "classifier": "classifier",
     },
@@ -84,12 +67,16 @@ _TABLES = {
         "encoder/layer_#/mlp_in,encoder/layer_#/mlp_gate": "^layers.#.mlp.Wi",
         "encoder/layer_#/mlp_out": "^layers.#.mlp.Wo",
         "encoder/final_norm": "^final_norm",
-        "transform/dense": "head.dense",
-        "transform/norm": "head.norm",
-        "decoder": "decoder.weight",
-        "decoder_bias": "decoder.bias",
         "classifier": "classifier",
     },
+}
+_MLM_PARTS = "transform/dense", "transform/norm", "decoder", "decoder_bias"
+_MLM_HEADS = {  # what the parts' names share, and the rest of each
+    "bert": ("cls.predictions.", "transform.dense", "transform.LayerNorm", "decoder.weight", "bias"),
+    "roberta": ("lm_head.", "dense", "layer_norm", "decoder.weight", "bias"),
+    "electra": ("generator_", "predictions.dense", "predictions.LayerNorm", "lm_head.weight", "lm_head.bias"),
+    "distilbert": ("vocab_", "transform", "layer_norm", "projector.weight", "projector.bias"),
+    "modernbert": ("", "head.dense", "head.norm", "decoder.weight", "decoder.bias"),
 }
 _LEAVES = (("", ""), ("/kernel", ".weight"), ("/scale", ".weight"), ("/bias", ".bias"))
 
@@ -123,14 +110,16 @@ def _regroup(arrays: list[np.ndarray], names: tuple[str, ...]) -> dict[str, np.n
     return dict(zip(names, np.split(joined, len(names)), strict=True))
 
 
-def modules(family: str, task: str, prefix: str) -> dict[str, str]:
-    """The table for the class that does `task`, a key of `ARCHITECTURES`."""
-    table = _TABLES[family]
+def modules(family: str, task: str, has_module: Callable[[str], object]) -> dict[str, str]:
+    """The table for the class that does `task`, a key of `ARCHITECTURES`. A bare encoder has no prefix."""
+    family = family.removeprefix("xlm-")
+    prefix, (shared, *parts) = "model." if family == "modernbert" else f"{family}.", _MLM_HEADS[family]
+    table = _TABLES[family] | {ours: shared + x for ours, x in zip(_MLM_PARTS, parts, strict=True)}
     if task == "qa" and family != "modernbert":
-        table = table | {"classifier": "qa_outputs"}
-    if task == "classify" and table is _ROBERTA:
-        table = table | {"pooler": "classifier.dense", "classifier": "classifier.out_proj"}
-    return {ours: theirs.replace("^", prefix) for ours, theirs in table.items()}
+        table["classifier"] = "qa_outputs"
+    if task == "classify" and family in ("roberta", "electra"):
+        table |= {"pooler": "classifier.dense", "classifier": "classifier.out_proj"}
+    return {ours: theirs.replace("^", prefix * bool(has_module(prefix))) for ours, theirs in table.items()}
 
 
 def links(table: dict[str, str], names: Iterable[str], num_layers: int) -> list[Link]:

@@ -12,8 +12,8 @@ from bert_jax import storage
 from bert_jax.config.spec import DenseSpec, EmbeddingSpec, Pooling
 from bert_jax.errors import UserError
 from bert_jax.hub.checkpoint import Checkpoint
-from bert_jax.hub.families import Config
-from bert_jax.hub.folder import CONFIG, MODULES, SENTENCE_CONFIG, TRANSFORMER_CONFIGS, WEIGHTS
+from bert_jax.hub.families import Config, unsupported
+from bert_jax.hub.folder import CONFIG, MODULES, SENTENCE_CONFIG, TRANSFORMER_CONFIGS, WEIGHTS, read_object
 from bert_jax.models.bundle import Bundle
 from bert_jax.tokenization import Tokenizer, files
 
@@ -34,6 +34,7 @@ ACTIVATIONS = {
     "gelu": "torch.nn.modules.activation.GELU",
     "silu": "torch.nn.modules.activation.SiLU",
 }
+_MODULE_KINDS = "Transformer", "Pooling", "Dense", "Normalize"
 _ON_THE_VECTOR = {"module_input_name": "sentence_embedding", "module_output_name": "sentence_embedding"}
 _OLD_ACTIVATION = "sbert_ce_default_activation_function"
 
@@ -44,15 +45,15 @@ class SentenceFiles:
     def __init__(self, folder: Path) -> None:
         self.folder, self.modules = folder, _read_modules(folder)
         # The library itself reads these only beside a list of modules.
-        self.general = _read(folder / SENTENCE_CONFIG) if self.modules else {}
-        found = (_read(folder / name) for name in TRANSFORMER_CONFIGS if self.modules)
+        self.general = read_object(folder / SENTENCE_CONFIG) if self.modules else {}
+        found = (read_object(folder / name) for name in TRANSFORMER_CONFIGS if self.modules)
         self.transformer: Config = next(filter(None, found), {})
         kind = self.general.get("model_type", "SentenceTransformer")
         if kind not in ("SentenceTransformer", "CrossEncoder"):
-            raise _unsupported(f"A {kind}")
+            raise unsupported(f"A {kind}")
         self.embeds = bool(self.modules) and kind == "SentenceTransformer"
         if not self.embeds and len(self.modules) > 1:
-            raise _unsupported(f"A cross-encoder with the module {self.modules[1][0]}")
+            raise unsupported(f"A cross-encoder with the module {self.modules[1][0]}")
         output = ("last_hidden_state", "token_embeddings") if self.embeds else ("logits", "scores")
         allowed = {
             "transformer_task": "feature-extraction" if self.embeds else "sequence-classification",
@@ -73,7 +74,7 @@ class SentenceFiles:
         marked = self.modules or config.get(_OLD_ACTIVATION) or "sentence_transformers" in config
         if not self.embeds and not (marked and bundle.task == "regress" and bundle.heads.num_outputs == 1):
             if self.modules and self.general.get("default_prompt_name"):
-                raise _unsupported("A default prompt on a classifier")
+                raise unsupported("A default prompt on a classifier")
             return bundle
         limit = self.transformer.get("max_seq_length") or bundle.settings.get("max_length")
         length = min(_size(limit or bundle.spec.max_positions, "max_seq_length"), bundle.spec.max_positions)
@@ -85,7 +86,7 @@ class SentenceFiles:
             return dataclasses.replace(bundle, task="rerank", settings=settings)
         settings["similarity"] = self.general.get("similarity_fn_name") or "cosine"
         if settings["similarity"] not in ("cosine", "dot"):
-            raise _unsupported(f"The similarity {settings['similarity']!r}")
+            raise unsupported(f"The similarity {settings['similarity']!r}")
         spec, layers = self._embedding(bundle.spec.hidden_size)
         heads = dataclasses.replace(
             bundle.heads, embedding=spec, num_outputs=spec.size(bundle.spec.hidden_size)
@@ -108,27 +109,19 @@ class SentenceFiles:
 
     def _embedding(self, hidden_size: int) -> tuple[EmbeddingSpec, dict[str, Any]]:
         if [kind for kind, _ in self.modules[1:2]] != ["Pooling"]:
-            raise _unsupported("A model whose transformer is not followed by pooling")
-        spec, layers = read_pooling(_read(self.modules[1][1] / CONFIG, required=True)), {}
+            raise unsupported("A model whose transformer is not followed by pooling")
+        spec, layers = read_pooling(read_object(self.modules[1][1] / CONFIG, required=True)), {}
         for kind, folder in self.modules[2:]:
             if spec.normalize or kind not in ("Dense", "Normalize"):
-                raise _unsupported(f"The module {kind} in {folder.name}, at that place,")
+                raise unsupported(f"The module {kind} in {folder.name}, at that place,")
             if kind == "Normalize":
-                _check(_read(folder / CONFIG), _ON_THE_VECTOR)
+                _check(read_object(folder / CONFIG), _ON_THE_VECTOR)
                 spec = dataclasses.replace(spec, normalize=True)
             else:
                 layer, layers[f"dense_{len(spec.dense)}"] = _dense(folder, spec.size(hidden_size))
                 spec = dataclasses.replace(spec, dense=(*spec.dense, layer))
         truncate = self.general.get("truncate_dim")
         return dataclasses.replace(spec, truncate=truncate and _size(truncate, "truncate_dim")), layers
-
-
-def _read(path: Path, required: bool = False) -> Config:
-    if not required and not path.is_file():
-        return {}
-    if not path.is_file() or not isinstance(content := storage.read_json(path), dict):
-        raise UserError(f"{path} is missing, or holds no JSON object. Copy the model again.")
-    return content
 
 
 def _read_modules(folder: Path) -> list[tuple[str, Path]]:
@@ -141,30 +134,21 @@ def _read_modules(folder: Path) -> list[tuple[str, Path]]:
     for entry in listed:
         kind, path = str(entry.get("type")), str(entry.get("path", ""))
         name = kind.rpartition(".")[2]
-        if not kind.startswith("sentence_transformers.") or name not in (
-            "Transformer",
-            "Pooling",
-            "Dense",
-            "Normalize",
-        ):
-            raise _unsupported(f"The module {kind}")
+        if not kind.startswith("sentence_transformers.") or name not in _MODULE_KINDS:
+            raise unsupported(f"The module {kind}")
         if Path(path).is_absolute() or ".." in Path(path).parts:
             raise UserError(f"{MODULES} points outside the model's folder, at {path}. Restore it.")
         modules.append((name, folder / path))
     if modules[0] != ("Transformer", folder):
-        raise _unsupported("A model that does not open with a transformer in its top folder")
+        raise unsupported("A model that does not open with a transformer in its top folder")
     return modules
-
-
-def _unsupported(what: str) -> UserError:
-    return UserError(f"{what} is not supported. Choose another model.")
 
 
 def _check(config: Config, only_values: Config, *handled: str) -> None:
     """Refuses any field that is set, unless it is handled or has the one value that we compute."""
     for field, value in config.items():
         if value and field not in handled and value != only_values.get(field):
-            raise _unsupported(f'"{field}": {str(value)[:80]}')
+            raise unsupported(f'"{field}": {str(value)[:80]}')
 
 
 def _size(value: Any, field: str) -> int:
@@ -177,7 +161,7 @@ def _activation(name: Any, allowed: tuple[str, ...]) -> Any:
     for ours in allowed:
         if name in (ACTIVATIONS[ours], "torch.nn." + ACTIVATIONS[ours].rpartition(".")[2]):
             return ours
-    raise _unsupported(f"The activation {name}")
+    raise unsupported(f"The activation {name}")
 
 
 def read_pooling(config: Config) -> EmbeddingSpec:
@@ -188,12 +172,12 @@ def read_pooling(config: Config) -> EmbeddingSpec:
     modes: tuple[Any, ...] = tuple(named) if isinstance(named, list) else (named,)
     for mode in modes:
         if mode not in get_args(Pooling):
-            raise _unsupported(f"The pooling {mode!r}")
+            raise unsupported(f"The pooling {mode!r}")
     return EmbeddingSpec(modes, bool(config.get("include_prompt", True)))
 
 
 def _dense(folder: Path, inputs: int) -> tuple[DenseSpec, dict[str, np.ndarray]]:
-    config = _read(folder / CONFIG, required=True)
+    config = read_object(folder / CONFIG, required=True)
     _check(config, _ON_THE_VECTOR, "in_features", "out_features", "bias", "activation_function")
     named = config.get("activation_function", ACTIVATIONS["tanh"])
     activation = _activation(named, get_args(DenseSpec.__annotations__["activation"]))

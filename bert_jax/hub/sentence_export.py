@@ -23,21 +23,23 @@ def write_sentence_files(bundle: Bundle, folder: Path) -> None:
         default = next((name for name in prompts if prompts[name] == text), "default")
         prompts[default] = text
     general = {"prompts": prompts, "default_prompt_name": default}
-    kinds = ["Transformer"]
+    modules: list[Config] = []
 
-    def add(kind: str, config: Config) -> Path:
-        path = folder / f"{len(kinds)}_{kind}"
-        kinds.append(kind)
-        storage.write_json(path / CONFIG, config)
-        return path
+    def add(kind: str, config: Config, file: str = CONFIG) -> Path:
+        index, path = len(modules), f"{len(modules)}_{kind}" if modules else ""
+        kind = f"sentence_transformers.models.{kind}"
+        modules.append({"idx": index, "name": str(index), "path": path, "type": kind})
+        storage.write_json(folder / path / file, config)
+        return folder / path
 
     if spec is None:
         general |= {"model_type": "CrossEncoder"} | activation_field(bundle)
-        transformer = {"transformer_task": "sequence-classification"}
+        add("Transformer", {"transformer_task": "sequence-classification"}, TRANSFORMER_CONFIGS[0])
     else:
         general |= {"model_type": "SentenceTransformer", "truncate_dim": spec.truncate}
         general["similarity_fn_name"] = settings.get("similarity", "cosine")
-        transformer = {"max_seq_length": settings.get("max_length", bundle.spec.max_positions)}
+        length = settings.get("max_length", bundle.spec.max_positions)
+        add("Transformer", {"max_seq_length": length}, TRANSFORMER_CONFIGS[0])
         pooling: Config = {flag: mode in spec.pooling for mode, flag in POOLING_FLAGS.items()}
         if read_pooling(pooling).pooling != spec.pooling:
             pooling = {"pooling_mode": list(spec.pooling)}
@@ -51,21 +53,8 @@ def write_sentence_files(bundle: Bundle, folder: Path) -> None:
             save_tensors(theirs, path / WEIGHTS)
         if spec.normalize:
             add("Normalize", {})
-    modules = [
-        {
-            "idx": i,
-            "name": str(i),
-            "path": f"{i}_{kind}" if i else "",
-            "type": f"sentence_transformers.models.{kind}",
-        }
-        for i, kind in enumerate(kinds)
-    ]
-    for name, content in (
-        (MODULES, modules),
-        (SENTENCE_CONFIG, general),
-        (TRANSFORMER_CONFIGS[0], transformer),
-    ):
-        storage.write_json(folder / name, content)
+    storage.write_json(folder / MODULES, modules)
+    storage.write_json(folder / SENTENCE_CONFIG, general)
 
 
 def activation_field(bundle: Bundle) -> Config:

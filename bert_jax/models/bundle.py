@@ -54,9 +54,7 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
     bundle.tokenizer.save(folder, segment_ids=bundle.spec.segment_vocab_size > 1)
     if bundle.seen.trained.size or not bundle.seen.complete:
         save_params({name: np.atleast_1d(x) for name, x in vars(bundle.seen).items()}, folder / _SEEN)
-    pieces = {
-        key: Path(x).name for key, x in vars(bundle.spec).items() if ":" in str(x)
-    }  # without their paths
+    pieces = {key: Path(x).name for key, x in vars(bundle.spec).items() if ":" in str(x)}  # no folders
     config = {
         "format_version": FORMAT_VERSION,
         "encoder": dataclasses.asdict(bundle.spec) | pieces,

@@ -79,7 +79,7 @@ class Block(nn.Module):
         def norm(name: str, x: Array) -> Array:
             return normalize(spec, name, x).astype(self.backend.activation_type)
 
-        already_normed = self.index == 0 and spec.embedding_norm
+        already_normed = self.index == 0 and spec.embedding_norm and spec.embedding_width == spec.hidden_size
         h = norm("attention_norm", x) if pre_norm and not already_normed else x
         h, probabilities = self._attend(h, layout, keep, with_map)
         if keep is not None:

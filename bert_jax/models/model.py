@@ -116,7 +116,10 @@ class Transformer(nn.Module):
         mean = (x * real[..., None]).sum(1) / jnp.maximum(real.sum(1, keepdims=True), 1)
         embeddings = None
         if heads.embedding:
-            embeddings = self._embed(last, jnp.where(real, ids[:, None] - 1, rows), batch.positions, 0 * ids)
+            owners = jnp.where(real, ids[:, None] - 1, rows)
+            embeddings = self.projection(
+                pool(heads.embedding.pooling, last, owners, batch.positions, 0 * ids)
+            )
         outputs = self._heads(Slots(x[:, 0] if self._reads_first_token else mean, x), batch, key)
         return Outputs(last, states, maps, *outputs, embeddings, self.rtd_logits(x) if heads.rtd else None)
 
@@ -125,8 +128,13 @@ class Transformer(nn.Module):
 
         A bi-encoder gives its examples' vectors instead. Their labels open with the length of their prompt.
         """
-        if self.heads.embedding:
-            return Slots(self._embed_slots(batch, key), None)
+        if (spec := self.heads.embedding) and spec.pooling == ("cls",) and spec.include_prompt:
+            return Slots(self.projection(self.encoder(batch, key, batch.slot_places).last), None)
+        if spec:
+            x = self.encoder(batch, key).last
+            skipped = 0 * batch.slot_ids if spec.include_prompt else batch.labels[:, 0]
+            pooled = pool(spec.pooling, x, slots_of_tokens(batch), batch.positions, skipped)
+            return Slots(self.projection(pooled), None)
         _, logits, mlm, nsp = self._heads(self.states(batch, key, self.heads.reads_examples), batch, key)
         return {"example": Slots(logits, None), "token": Slots(None, logits)}.get(
             self.heads.classifier, Slots(nsp, mlm)
@@ -191,18 +199,3 @@ class Transformer(nn.Module):
         if self.spec.head == "transform":
             return self.transform(x)
         return ACTIVATIONS[self.spec.head](self.pooler(x))
-
-    def _embed_slots(self, batch: Batch, key: Array | None) -> Array:
-        spec = self.heads.embedding
-        assert spec is not None
-        if spec.pooling == ("cls",) and spec.include_prompt:
-            return self.projection(self.encoder(batch, key, batch.slot_places).last)
-        skipped = 0 * batch.slot_ids if spec.include_prompt else batch.labels[:, 0]
-        return self._embed(self.encoder(batch, key).last, slots_of_tokens(batch), batch.positions, skipped)
-
-    def _embed(self, x: Array, owners: Array, positions: Array, skipped: Array) -> Array:
-        assert self.heads.embedding is not None
-        x = x.reshape(-1, x.shape[-1])
-        return self.projection(
-            pool(self.heads.embedding.pooling, x, owners.ravel(), positions.ravel(), skipped)
-        )

@@ -36,12 +36,12 @@ def slots_of_tokens(batch: Batch) -> Array:
 
 
 def pool(modes: tuple[Pooling, ...], x: Array, owners: Array, positions: Array, skipped: Array) -> Array:
-    """[tokens, hidden] -> [texts, modes × hidden].
+    """[rows, length, hidden] -> [texts, modes × hidden].
 
-    `owners` [tokens] numbers the texts, and is past the last for padding. `skipped` [texts] says how many
+    `owners` numbers each token's text, and is past the last for padding. `skipped` [texts] says how many
     opening tokens to leave out.
     """
-    texts = len(skipped)
+    texts, x, owners, positions = len(skipped), x.reshape(-1, x.shape[-1]), owners.ravel(), positions.ravel()
     # A prompt that fills the whole length still leaves the closing token.
     last = jax.ops.segment_max(positions, owners, texts)
     first = jnp.minimum(skipped, last)[owners]

@@ -21,9 +21,11 @@ class Distillation(MaskedLM):
     needs_teacher = True
 
     def loss(self, model: Transformer, batch: Batch, key: Array | None, frozen: Params) -> Losses:
-        if self.nsp or not self.teacher.heads.mlm:
-            raise UserError("Distillation needs nsp=false, and a teacher with a masked-language-model head.")
+        if self.nsp or not self.teacher.heads.mlm or self.teacher.spec.causal:
+            raise UserError("Distillation needs nsp=false, and a teacher that is a masked language model.")
         temperature, share = self.options["temperature"], self.options["soft_share"]
+        if temperature <= 0 or not 0 <= share <= 1:
+            raise UserError("options.temperature must be above 0, and options.soft_share from 0 to 1.")
         logits = model.packed(batch, key).targets
         # A published model's vocabulary may be padded past its tokenizer's.
         words = self.tokenizer.vocab_size

@@ -28,12 +28,14 @@ class Electra(Objective):
     def heads(self) -> HeadSpec:
         if self.nsp:
             raise UserError("ELECTRA has no NSP loss. Set nsp=false.")
+        if min(self.options.values()) <= 0:
+            raise UserError("options.generator_width and options.rtd_weight must be above 0.")
         return HeadSpec(rtd=True)
 
     def generator_spec(self) -> EncoderSpec:
         """As deep as the model but narrower, on the model's own embeddings."""
         spec, share = self.spec, self.options["generator_width"]
-        heads, mlp_size = max(1, round(spec.num_heads * share)), round(spec.mlp_size * share)
+        heads, mlp_size = max(1, round(spec.num_heads * share)), max(1, round(spec.mlp_size * share))
         width = max(1, round(spec.hidden_size * share / (2 * heads))) * 2 * heads
         sizes = {"hidden_size": width, "num_heads": heads, "mlp_size": mlp_size}
         return replace(spec, embedding_size=spec.embedding_width, **sizes)  # type: ignore[arg-type]

@@ -32,7 +32,7 @@ def swap_half(pairs: Examples, keys: np.ndarray, template: Template) -> Examples
 
 def order_accuracy(heldout: Heldout) -> dict[str, float]:
     """An evaluator for any model with a pair head, such as one that was trained on NSP."""
-    if (sample := heldout.sample("consecutive-pair")) is None:
+    if not heldout.model.heads.nsp or (sample := heldout.sample("consecutive-pair")) is None:
         return {}
     return {"sop_accuracy": pair_accuracy(heldout, swap_half(*sample, heldout.tokenizer.template))}
 

@@ -28,6 +28,7 @@ FAMILIES = {
     "bert-tiny": "Bert",
     "roberta-tiny": "Roberta",
     "distilbert": "DistilBert",
+    "electra": "Electra",
     "modernbert-tiny": "ModernBert",
     "fast-tiny": "ModernBert",
 }
@@ -82,6 +83,21 @@ def test_an_nsp_head_that_has_no_place_is_dropped(toy_bundle, tmp_path, caplog, 
     assert "NSP head is left out" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("preset", "architecture"),
+    [
+        *((x, "ElectraForPreTraining") for x in ("bert-tiny", "electra")),
+        ("modernbert-tiny", "ModernBertModel"),
+    ],
+)
+def test_a_discriminator_keeps_its_head_where_it_can(toy_bundle, tmp_path, caplog, preset, architecture):
+    bundle, kept = toy_bundle(preset, "", heads={"rtd": True}), architecture != "ModernBertModel"
+    loaded, config = round_trip(bundle, tmp_path / "out")
+    assert (config["architectures"], loaded.task, loaded.heads) == ([architecture], "", HeadSpec(rtd=kept))
+    assert_equal(loaded.params, bundle.params if kept else {"encoder": bundle.params["encoder"]})
+    assert ("replaced-token head is left out" in caplog.text) != kept
+
+
 def test_roberta_positions_start_after_the_pad_id(toy_bundle, tmp_path):
     bundle = toy_bundle("roberta-tiny", kind="wordpiece")
     loaded, config = round_trip(bundle, tmp_path / "out")
@@ -108,6 +124,8 @@ def test_length_and_columns_carry_over_and_other_settings_are_reported(toy_bundl
         ("bert-tiny", "mlm", "windows", (4, 0)),
         ("bert-tiny", "classify", "pooling", "mean"),
         ("bert-tiny", "tag", "head", "transform"),
+        ("bert-tiny", "classify", "embedding_size", 8),
+        ("modernbert-tiny", "mlm", "embedding_size", 8),
         ("fast-tiny", "mlm", "positions", "learned"),
         ("fast-tiny", "mlm", "segment_vocab_size", 2),
         ("fast-tiny", "mlm", "windows", (2, 8, 0)),
@@ -121,6 +139,11 @@ def test_a_switch_without_equivalent_is_named(toy_bundle, tmp_path, preset, task
         export(bundle, tmp_path / "out")
     assert f"can't have model.{switch}={value}. " in str(error.value)
     assert not any(tmp_path.iterdir())
+
+
+def test_electras_decoder_has_no_activation_but_gelu(toy_bundle, tmp_path):
+    with pytest.raises(UserError, match="no equivalent"):
+        export(toy_bundle("electra", activation="relu"), tmp_path / "out")
 
 
 def test_frozen_feature_heads_are_refused(toy_bundle, tmp_path):

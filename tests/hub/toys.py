@@ -14,7 +14,10 @@ from bert_jax.models.model import Transformer
 from bert_jax.tokenization import train_tokenizer
 
 TOY = {"hidden_size": 16, "num_heads": 2, "mlp_size": 24, "num_layers": 3, "max_positions": 96}
-DISTILBERT = {"model.segment_vocab_size": 0, "model.head": "relu"}
+WITHOUT_PRESET = {
+    "distilbert": {"model.segment_vocab_size": 0, "model.head": "relu"},
+    "electra": {"model.embedding_size": 8, "model.head": "gelu"},
+}
 TASKS = {
     "": (HeadSpec(), ()),
     "mlm": (HeadSpec(mlm=True), ()),
@@ -35,7 +38,7 @@ def toy_tokenizer(kind):
 
 def make_bundle(preset="bert-tiny", task="mlm", kind=None, heads=None, **switches):
     """A preset at toy size. Every weight is random, norms and biases too, so that no two can be swapped."""
-    settings = DISTILBERT if preset == "distilbert" else PRESETS[preset]
+    settings = (PRESETS | WITHOUT_PRESET)[preset]
     tokenizer = toy_tokenizer(kind or settings.get("tokenizer.kind", "wordpiece"))
     model = {key.removeprefix("model."): value for key, value in settings.items() if key.startswith("model.")}
     spec = EncoderSpec(**model | TOY | {"vocab_size": tokenizer.vocab_size} | switches)

@@ -60,6 +60,8 @@ class Reference:
         }
         if class_name.startswith("Modern"):
             config |= {"local_attention": 4, "global_rope_theta": 300.0, "local_rope_theta": 20.0}
+        if class_name.startswith("Electra"):
+            config["embedding_size"] = 8
         model = model_class(model_class.config_class(**config | fields, attn_implementation="eager")).eval()
         generator = self.torch.Generator().manual_seed(0)
         for name, weight in model.named_parameters():
@@ -114,6 +116,8 @@ class Reference:
             return {"mlm_logits": outputs.prediction_logits, "nsp_logits": outputs.seq_relationship_logits}
         if "start_logits" in outputs:
             return {"logits": self.torch.stack([outputs.start_logits, outputs.end_logits], -1)}
+        if type(outputs).__name__ == "ElectraForPreTrainingOutput":
+            return {"rtd_logits": outputs.logits}
         if "logits" in outputs:
             return {"mlm_logits" if type(outputs).__name__ == "MaskedLMOutput" else "logits": outputs.logits}
         pooled = {"pooled": outputs.pooler_output} if "pooler_output" in outputs else {}
@@ -125,7 +129,7 @@ class Reference:
         with self.torch.no_grad():
             theirs = self.run(model, batch, output_hidden_states=True)
         for name, y in ({"last_hidden_state": theirs.hidden_states[-1]} | self.their_outputs(theirs)).items():
-            rows = real if y.ndim == 3 else ...
+            rows = real if y.ndim == 3 or name == "rtd_logits" else ...
             x, y = np.asarray(getattr(ours, name))[rows], y.numpy()[rows]
             errors.append(self.assert_close(x, y, name=name, peak_tolerance=peak_tolerance))
         return Errors(*np.max(errors, axis=0))

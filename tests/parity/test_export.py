@@ -40,7 +40,7 @@ def test_each_preset_with_each_tokenizer(check, preset, kind):
 
 
 @pytest.mark.parametrize("task", AUTO_CLASSES)
-@pytest.mark.parametrize("preset", ["bert-tiny", "roberta-tiny", "distilbert", "fast-tiny"])
+@pytest.mark.parametrize("preset", ["bert-tiny", "roberta-tiny", "distilbert", "electra", "fast-tiny"])
 def test_each_head(check, preset, task):
     bundle = make_bundle(preset, task, num_layers=1)
     model = check(bundle, AUTO_CLASSES[task])
@@ -64,9 +64,10 @@ def test_a_bare_encoder(check, preset):
     [
         *(
             (preset, {"tie_embeddings": False})
-            for preset in ("bert-tiny", "roberta-tiny", "distilbert", "fast-tiny")
+            for preset in ("bert-tiny", "roberta-tiny", "distilbert", "electra", "fast-tiny")
         ),
         ("bert-tiny", {"positions": "none", "segment_vocab_size": 0, **NO_BIASES}),
+        ("electra", {"positions": "sinusoidal"}),
         ("roberta-tiny", {"positions": "sinusoidal"}),
         ("roberta-tiny", {"activation": "gelu_tanh"}),
         ("roberta-tiny", {"segment_vocab_size": 2}),
@@ -75,6 +76,12 @@ def test_a_bare_encoder(check, preset):
 )
 def test_ablation_switches(check, preset, switches):
     check(make_bundle(preset, **switches))
+
+
+@pytest.mark.parametrize("preset", ["bert-tiny", "roberta-tiny", "electra"])
+def test_a_discriminator(check, preset):
+    model = check(make_bundle(preset, "", heads={"rtd": True}), "AutoModelForPreTraining")
+    assert type(model).__name__ == "ElectraForPreTraining"
 
 
 def test_a_full_length_roberta_row(reference, check):

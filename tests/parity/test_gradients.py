@@ -11,7 +11,7 @@ from bert_jax.models.model import Transformer
 
 pytestmark = pytest.mark.parity
 
-FAMILIES = ["Bert", "Roberta", "XLMRoberta", "DistilBert", "ModernBert"]
+FAMILIES = ["Bert", "Roberta", "XLMRoberta", "DistilBert", "ModernBert", "Electra"]
 HEADS = {
     "Model": "",
     "ForMaskedLM": "mlm",
@@ -25,6 +25,8 @@ CASES = [
     *((family + head, task, {}) for family in FAMILIES for head, task in HEADS.items()),
     *((family + "ForMaskedLM", "mlm", {"tie_word_embeddings": False}) for family in FAMILIES),
     ("BertForPreTraining", "mlm", {}),
+    ("ElectraForPreTraining", "", {}),
+    ("ElectraForPreTraining", "", {"embedding_size": 16, "hidden_act": "relu"}),
     ("BertForSequenceClassification", "regress", {"num_labels": 1}),
     ("RobertaForSequenceClassification", "multilabel", {"problem_type": "multi_label_classification"}),
     ("ModernBertForSequenceClassification", "classify", {"classifier_pooling": "mean", **BIASES}),
@@ -41,6 +43,7 @@ def test_outputs_and_gradients(reference, random_batch, class_name, task, fields
     expected = reference.their_outputs(reference.run(model, batch))
     # The loss is a random weighting of all outputs, padding aside.
     masks = {name: batch["attention_mask"][..., None] if y.ndim == 3 else 1 for name, y in expected.items()}
+    masks |= {"rtd_logits": batch["attention_mask"]}
     weights = {name: np.float32(random.normal(size=y.shape) * masks[name]) for name, y in expected.items()}
     sum((y * reference.torch.from_numpy(weights[name])).sum() for name, y in expected.items()).backward()
 
