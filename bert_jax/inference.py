@@ -207,10 +207,8 @@ class Model:
         counts.report(self.max_length, only_trouble=True)
         examples = features.examples
         real = np.arange(examples.lengths.max()) < examples.lengths[:, None]
-        tokens, segments = (
-            np.full(real.shape, self.tokenizer.pad_id, np.int32),
-            np.zeros(real.shape, np.int32),
-        )
+        tokens = np.full(real.shape, self.tokenizer.pad_id, np.int32)
+        segments = np.zeros_like(tokens)
         tokens[real], segments[real] = examples.tokens, examples.segments
         return {"input_ids": tokens, "attention_mask": real.astype(np.int32), "token_type_ids": segments}
 
@@ -229,6 +227,7 @@ class Model:
             hidden_states=tuple(x[:, :length] for x in found.hidden_states),
             attentions=tuple(x[..., :length, :length] for x in found.attentions),
             logits=found.logits[:, :length] if self.bundle.heads.classifier == "token" else found.logits,
+            rtd_logits=found.rtd_logits[:, :length] if self.bundle.heads.rtd else None,
         )
 
     def export(self, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -253,15 +252,9 @@ def load(
 
     `code` names the files with the model's own pieces, if it has any.
     """
-    return Model(
-        load_model(str(name), [code] if isinstance(code, str | Path) else code),
-        precision,
-        max_length=max_length,
-        no_answer_threshold=no_answer_threshold,
-        prompt=prompt,
-        query_prompt=query_prompt,
-        document_prompt=document_prompt,
-    )
+    prompts = {"prompt": prompt, "query_prompt": query_prompt, "document_prompt": document_prompt}
+    bundle = load_model(str(name), [code] if isinstance(code, str | Path) else code)
+    return Model(bundle, precision, max_length=max_length, no_answer_threshold=no_answer_threshold, **prompts)
 
 
 def as_model(model: Model | str | Path, precision: PrecisionChoice = "auto") -> Model:

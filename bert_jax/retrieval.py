@@ -13,6 +13,7 @@ from bert_jax import metrics, progress
 from bert_jax.backend import Precision
 from bert_jax.backend.runner import Runner
 from bert_jax.code.stages import loaded_code
+from bert_jax.config.references import reference_code
 from bert_jax.data.chunks import by_size
 from bert_jax.data.labelled import Query, TextRecord
 from bert_jax.data.labelled.passages import Passages
@@ -92,7 +93,14 @@ class Embedder:
         bundle, weights = self.bundle, hashlib.sha256()
         for _, weight in sorted(flatten_dict(bundle.params).items()):
             weights.update(np.ascontiguousarray(weight).data)
-        return [asdict(bundle.spec), asdict(bundle.heads), bundle.tokenizer.digest, weights.hexdigest()]
+        code = map(reference_code, bundle.spec.own_pieces.values())
+        return [
+            asdict(bundle.spec),
+            asdict(bundle.heads),
+            bundle.tokenizer.digest,
+            weights.hexdigest(),
+            *code,
+        ]
 
 
 class Reranker:

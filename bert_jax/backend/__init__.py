@@ -16,6 +16,7 @@ class Backend:
     cpu: bool = False  # takes the forms that XLA compiles well for a CPU
     attention: AttentionKernel = "xla"
     remat: bool = False  # keeps only each block's input for the gradient
+    pieces: tuple[Any, ...] = ()  # a user's own, as loaded: after an edit, no earlier compilation serves
 
     @property
     def activation_type(self) -> Precision:

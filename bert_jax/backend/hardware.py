@@ -8,6 +8,7 @@ from typing import Any, get_args
 import jax
 
 from bert_jax.backend import AttentionKernel, Backend, Precision
+from bert_jax.config.references import load_reference
 from bert_jax.config.sections import PrecisionChoice
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.data.shapes import Costs
@@ -25,8 +26,8 @@ _PEAK_TERAFLOPS = {
 
 
 def detect_backend(spec: EncoderSpec, choice: PrecisionChoice = "auto", remat: bool = False) -> Backend:
-    precision = resolve_precision(choice)
-    return Backend(precision, is_cpu(), _attention_kernel(spec, precision), remat)
+    precision, pieces = resolve_precision(choice), tuple(map(load_reference, spec.own_pieces.values()))
+    return Backend(precision, is_cpu(), _attention_kernel(spec, precision), remat, pieces)
 
 
 def is_cpu() -> bool:

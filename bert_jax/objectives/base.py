@@ -13,7 +13,7 @@ from bert_jax.config.spec import HeadSpec
 from bert_jax.data.examples import Examples
 from bert_jax.data.masking import Masker
 from bert_jax.data.packing import Batch, Shape, fill_rows, pack
-from bert_jax.errors import unknown
+from bert_jax.errors import UserError, unknown
 from bert_jax.evaluators.heldout import Heldout
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.model import Transformer
@@ -41,6 +41,8 @@ class Objective:
     ) -> None:
         """One without a tokenizer only counts FLOPs."""
         for name in dict(config.options).keys() - self.options.keys():
+            if not self.options:
+                raise UserError(f"The objective {type(self).__name__} has no options. Remove options.{name}.")
             raise unknown(f"option of {type(self).__name__}", name, self.options)
         self.options = self.options | dict(config.options)
         self.spec, self.masking, self.nsp = config.model, config.masking, config.nsp

@@ -14,8 +14,9 @@ from bert_jax.config.sections import PretrainConfig
 from bert_jax.data.examples import NO_TARGET, Examples, bounds_of
 from bert_jax.data.packing import fill_rows, pack
 from bert_jax.data.shapes import training_shape
+from bert_jax.errors import UserError
 from bert_jax.models.initialization import param_shapes
-from bert_jax.objectives.catalogue import objective_of
+from bert_jax.objectives.catalogue import OBJECTIVES, objective_of
 from bert_jax.training.optimizers import Optimizer
 from bert_jax.training.parallel import JitStep, ShardedStep
 from bert_jax.training.step import StepInputs
@@ -25,6 +26,8 @@ def lower_pretraining(
     config: PretrainConfig, platform: Literal["cuda", "tpu"], devices: int, memory: int = 32 << 30
 ) -> jax.export.Exported:
     """The step on examples of full length. `memory`, one device's in bytes, sets the micro-batches."""
+    if config.objective not in OBJECTIVES:  # others may need a tokenizer or a teacher for their shapes
+        raise UserError(f"Only the objectives {' and '.join(OBJECTIVES)} can be lowered.")
     train, length = config.train, config.data.max_length
     spec = replace(config.model, vocab_size=config.tokenizer.vocab_size)
     precision = "bfloat16" if config.precision == "auto" else config.precision

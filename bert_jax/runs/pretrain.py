@@ -64,7 +64,8 @@ def make_objective(plan: PretrainPlan, tokenizer: Tokenizer) -> Objective:
     with blaming(*references(config).values()):
         objective = objective_of(config, tokenizer, backend, teacher)
     if objective.needs_teacher != bool(teacher):
-        raise UserError(f"objective={config.objective} {'takes no' if teacher else 'needs a'} teacher.")
+        remedy = "takes no teacher. Set teacher=None" if teacher else "needs a teacher. Set teacher=MODEL"
+        raise UserError(f"The objective {type(objective).__name__} {remedy}.")
     return objective
 
 

@@ -108,3 +108,75 @@ def test_a_student_follows_its_teacher_whose_weights_are_part_of_its_identity(co
         bert_jax.pretrain(
             corpus, "modernbert-tiny", student, settings=settings | {"teacher": tmp_path / "other"}
         )
+
+
+@pytest.fixture(scope="module")
+def teacher(corpus, tmp_path_factory):
+    out = tmp_path_factory.mktemp("teacher")
+    bert_jax.pretrain(corpus, "modernbert-tiny", out, settings=RUN | {"train.steps": 2})
+    return out
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("objective", ["electra", "distillation"])
+def test_the_way_that_a_step_is_split_changes_no_loss(corpus, teacher, tmp_path, objective):
+    settings = RUN | {"objective": objective, "nsp": False, "train.steps": 3, "tokenizer.kind": teacher}
+    settings |= {"teacher": teacher} if objective == "distillation" else {}
+    ways = [
+        {"train.shard": True},
+        {"train.parallel": "pmap", "train.remat": True, "train.packing": False},
+        {"precision": "bfloat16"},
+    ]
+    first, second, rounded = (
+        {
+            name: value
+            for name, value in bert_jax.pretrain(
+                corpus, "bert-tiny", tmp_path / str(i), settings=settings | way
+            ).items()
+            if name.endswith("_loss")
+        }
+        for i, way in enumerate(ways)
+    )
+    assert len(first) >= 6 and second == pytest.approx(first, rel=1e-3, abs=1e-5)
+    assert rounded == pytest.approx(first, rel=0.03, abs=1e-3)
+
+
+def test_a_discriminator_is_exported_and_scores_each_token(corpus, tmp_path):
+    settings = RUN | {"objective": "electra", "nsp": False, "train.steps": 2, "model.embedding_size": 8}
+    bert_jax.pretrain(corpus, "bert-tiny", tmp_path / "run", settings=settings)
+    bert_jax.load(tmp_path / "run").export(tmp_path / "out")
+    ours, exported = (bert_jax.load(tmp_path / x, "float32").encode(["the cat"]) for x in ("run", "out"))
+    assert ours.rtd_logits.shape == ours.last_hidden_state.shape[:2]
+    np.testing.assert_array_equal(ours.rtd_logits, exported.rtd_logits)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"objective": "electra", "options.rtd_wieght": 1}, "Did you mean 'rtd_weight'"),
+        ({"objective": "electra", "options.generator_width": 0}, "must be above 0"),
+        ({"objective": "electra", "nsp": True, "data.format": "segment-pair"}, "Set nsp=false"),
+        ({"options.temperature": 1}, "MaskedLM has no options"),
+        ({"objective": "distillation"}, "Distillation needs a teacher"),
+        ({"teacher": True}, "takes no teacher"),
+        ({"objective": "distillation", "teacher": True, "options.temperature": 0}, "must be above 0"),
+    ],
+)
+def test_wrong_settings_are_refused(corpus, teacher, tmp_path, settings, message):
+    settings = (
+        RUN | settings | {"tokenizer.kind": teacher} | ({"teacher": teacher} if "teacher" in settings else {})
+    )
+    with pytest.raises(UserError, match=message):
+        bert_jax.pretrain(corpus, "modernbert-tiny", tmp_path / "run", settings=settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_left_to_right_model_is_no_teacher(corpus, tmp_path):
+    teacher, causal = (
+        tmp_path / "teacher",
+        {"objective": "next-token", "model.causal": True, "train.steps": 1},
+    )
+    bert_jax.pretrain(corpus, "modernbert-tiny", teacher, settings=RUN | causal)
+    settings = RUN | {"objective": "distillation", "teacher": teacher, "tokenizer.kind": teacher}
+    with pytest.raises(UserError, match="a masked language model"):
+        bert_jax.pretrain(corpus, "modernbert-tiny", tmp_path / "run", settings=settings)

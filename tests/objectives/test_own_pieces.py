@@ -142,6 +142,15 @@ def test_a_saved_model_runs_only_code_that_is_named(everything, trained, tmp_pat
         model.export(tmp_path / "exported")
 
 
+def test_a_search_follows_an_edit_of_the_models_code(everything, trained, tmp_path):
+    code, found = tmp_path / "more.py", []
+    for gain in ("gain", "900 * gain"):
+        code.write_text(everything[0].read_text().replace("return gain", f"return {gain}"))
+        found.append(bert_jax.load(trained[0], code=code).search("the cat", ["the cat", "the dog"]))
+    assert [hits[0]["score"] for hits in found] == pytest.approx([1, 1], abs=1e-4)
+    assert found[0][1]["score"] != pytest.approx(found[1][1]["score"], abs=1e-4)
+
+
 def test_such_a_model_is_fine_tuned_with_its_code(everything, trained, tmp_path):
     data = tmp_path / "data.csv"
     data.write_text("text,label\n" + "".join(f"the {x} {i},{x}\n" for x in ("cat", "dog") for i in range(40)))

@@ -81,6 +81,7 @@ def test_losses_and_gradients(reference, pair):
     inputs, labels, generated = pair.generate(examples)
     chosen, draws = labels >= 0, examples.extras["draws"][examples.target_places]
     probabilities = generated.logits.detach().double().softmax(-1).numpy()[chosen]
+    inputs["input_ids"] = inputs["input_ids"].copy()  # their backward pass reads the array again
     inputs["input_ids"][chosen] = [
         p.cumsum().searchsorted(x) for p, x in zip(probabilities, draws, strict=True)
     ]
