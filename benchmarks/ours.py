@@ -17,8 +17,8 @@ from benchmarks.worker import Figures, Steps
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.data.corpus import Corpus
 from bert_jax.data.labelled import Columns
-from bert_jax.runs import probes
 from bert_jax.runs.pretrain_plan import plan_pretraining
+from bert_jax.studies.forecast import matmul_rate
 
 _RUN = Path("run")
 _LOG = _RUN / "metrics.jsonl"
@@ -49,9 +49,9 @@ class Compilations:
 
 
 def matrix_rate() -> Figures:
-    probes.matrix_rate()
+    matmul_rate()
     worker.take_turn()
-    devices, rates = zip(*(probes.matrix_rate() for _ in range(3)), strict=True)
+    devices, rates = zip(*(matmul_rate() for _ in range(3)), strict=True)
     return {"values": np.divide(rates, 1e9), "value": max(rates) / 1e9, "note": devices[0]}
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from bert_jax.config.sections import RERANK_DEPTH
 from bert_jax.data.labelled import Columns
 from bert_jax.progress import showing
-from bert_jax.runs.caveats import qualified
 from bert_jax.runs.execute import execute
 from bert_jax.runs.finetune_plan import plan_finetuning
+from bert_jax.runs.folder import qualified
 from bert_jax.runs.pretrain_plan import plan_pretraining
 
 if TYPE_CHECKING:

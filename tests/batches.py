@@ -8,6 +8,8 @@ from bert_jax.config.sections import CorpusDataConfig, PretrainConfig
 from bert_jax.data.examples import NO_TARGET, Examples, bounds_of
 from bert_jax.data.packing import Shape, fill_rows, pack
 from bert_jax.objectives.masked_lm import MaskedLM
+from bert_jax.training.loop import train
+from bert_jax.training.run import LiveRun
 
 SHORT = CorpusDataConfig(max_length=8)
 
@@ -33,3 +35,14 @@ def masked_lm(bundle, backend=Backend()):  # noqa: B008
 def first_shard(batch):
     assert len(batch.tokens) == 1
     return jax.tree.map(lambda x: x[0], batch)
+
+
+def train_alone(objective, source, longest, steps, config, folder, params):
+    """The weights that the loop ends with."""
+    ended = []
+    run = LiveRun(
+        objective, source, longest, steps, 0, config, folder, "test", params, checkpoint_at_end=False
+    )
+    run.finish = lambda weights, progress: ended.append(weights)
+    train([run])
+    return ended[0]

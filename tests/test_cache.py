@@ -9,7 +9,7 @@ from bert_jax import cache, storage
 from bert_jax.data.demo import demo_folder
 from bert_jax.data.prepare import prepare_corpus
 from bert_jax.errors import UserError
-from bert_jax.studies import sharing
+from bert_jax.studies import folders
 from tests.commands import launch
 from tests.data.test_prepare import make_documents, request_for
 from tests.results import fakes
@@ -42,8 +42,8 @@ def test_damage_to_any_one_file_is_mended(root, tmp_path, monkeypatch, damage):
     request = request_for(text, make_documents(8))
 
     def results():
-        sharing.register("one", tmp_path / "one")
-        sharing.borrow("other", [])
+        folders.borrow("one", tmp_path / "one", [])
+        folders.borrow("other", tmp_path / "other", [])
         return cache.file_digest(text), contents(prepare_corpus(request).folder)
 
     expected, files = results(), [path for path in root.rglob("*") if path.is_file()]

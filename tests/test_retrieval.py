@@ -18,12 +18,15 @@ from bert_jax.retrieval import Embedder
 from bert_jax.runs import finetune
 from bert_jax.runs.execute import execute
 from bert_jax.runs.finetune_plan import plan_finetuning
-from bert_jax.runs.probes import finetuning_data
 from bert_jax.tasks.reranking import Reranking
 from tests.tasks.planted import encoder, spec, tokenizer, write
 from tests.tasks.topics import beir, loaded, trained
 
 PASSAGES = ["it is ann", "the bob", "", "in rome"]
+
+
+def metric_names(run):
+    return finetune.metric_names(run, *finetune.prepare(run, spec(), tokenizer()))
 
 
 def plan(task, layers=(), **sources):
@@ -44,7 +47,7 @@ def test_training_learns_the_topics_and_evaluate_agrees(task):
     result = json.loads((out / "result.json").read_text())
     assert result["headline"] == "ndcg@10" and len(result["jackknife"]["ndcg@10"]) == 20
     planned = plan(task, [{"data.miner": encoder()}], train=beir(), test=beir())
-    assert set(finetuning_data(planned, spec(), tokenizer())[1]) == set(metrics)
+    assert set(metric_names(planned)) == set(metrics)
 
 
 def test_a_study_scores_a_model_without_training(tmp_path):
@@ -53,7 +56,7 @@ def test_a_study_scores_a_model_without_training(tmp_path):
         result = execute(plan(task, test=data), tmp_path / task, task)
         alone = bert_jax.evaluate(task, bert_jax.load(encoder(), "float32"), data)
         assert result["metrics"] == pytest.approx(alone, abs=1e-4)
-        assert finetuning_data(plan(task, test=data), spec(), tokenizer())[1] == list(alone)
+        assert metric_names(plan(task, test=data)) == list(alone)
         assert alone["spearman"] == 1 if task == "similarity" else alone["ndcg@10"] < 0.7
         assert result["headline"] in alone and "test" in result["provenance"]["inputs"]
     with pytest.raises(UserError, match="takes only test data"):

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from bert_jax.errors import printable
-from bert_jax.runs.caveats import qualified
+from bert_jax.runs.folder import qualified
 from bert_jax.studies.layout import aligned
 
 _MOST_ROWS = 25

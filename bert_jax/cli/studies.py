@@ -59,7 +59,6 @@ def run(
     from bert_jax.studies.loading import load_study
     from bert_jax.studies.manifest import check_folder
     from bert_jax.studies.public_data import with_local_data
-    from bert_jax.studies.rehearsal import absent_models
     from bert_jax.studies.slurm_file import read_slurm_file
     from bert_jax.studies.status import run_states
 
@@ -70,7 +69,7 @@ def run(
     whole, overrides = load_study(name, scale), options.overrides(assignments, precision)
     overrides |= {"corpus": (*corpus, *(more or ()))} if corpus else {}
     planning.refuse_varied(whole, overrides)
-    if (seeds or 1) > 1 and all("checkpoint" in arm for arm in whole.arms.values()):
+    if (seeds or 1) > 1 and not any(map(planning.has_seeds, whole.arms.values())):
         raise UserError("This study pretrains nothing, so it has no --seeds. Use --finetune-seeds.")
     if data_dir is not None:
         whole = with_local_data(whole, data_dir)
@@ -82,9 +81,8 @@ def run(
     study = planning.select(whole, _names(arms), _names(tasks))
     out = out or Path("runs", f"{study.name}-{scale}")
     check_folder(out, study)
-    absent = absent_models(whole, overrides) if dry_run else ()
     columns = Columns(text=text, encoding=encoding)
-    planner = planning.Planner(study, whole, out, overrides, columns, absent, reuse)
+    planner = planning.Planner(study, whole, out, overrides, columns, dry_run, reuse)
     command = shlex.join(["bert-jax", *sys.argv[1:]])
     launcher = Launcher(planner, command, workers, read_slurm_file(slurm) if slurm else None, together)
     if dry_run:
@@ -109,7 +107,7 @@ def _names(listed: str | None) -> list[str] | None:
 
 def list_studies() -> None:
     """Show the bundled studies."""
-    from bert_jax.studies.catalogue import bundled_studies, summary
+    from bert_jax.studies.loading import bundled_studies, summary
 
     print(aligned([[name, summary(path)] for name, path in bundled_studies().items()]))
 

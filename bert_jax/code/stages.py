@@ -10,7 +10,7 @@ from bert_jax.errors import UserError
 from bert_jax.snapshot import SOURCES, read_sources
 from bert_jax.storage import digest
 
-_TRAINING = "runs.together:complete", "runs.together:Shared"
+_TRAINING = "training.loop:train", "runs.common:Scope"
 # Where each stage starts. All that these use is found from the source.
 ENTRY_POINTS = {
     "pretrain": ("runs.pretrain_plan:plan_pretraining", "runs.pretrain:begin", *_TRAINING),

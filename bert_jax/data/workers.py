@@ -52,14 +52,19 @@ def in_processes(
 def _start(work: Callable[[Any], Any], parent: int) -> None:
     global _work
     _work = work
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's business
+    follow_parent(parent)
 
-    def follow_parent() -> None:
+
+def follow_parent(parent: int) -> None:
+    """This worker leaves Ctrl-C to its parent, and ends when that does."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 
-    threading.Thread(target=follow_parent, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _run(job: Any) -> Any:

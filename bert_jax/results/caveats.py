@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bert_jax.results import scores
 from bert_jax.results.arms import DIVERGED, PRETRAINING, Arm, Run
-from bert_jax.runs.caveats import caveats_of
+from bert_jax.runs.folder import caveats_of
 
 
 class Caveat(NamedTuple):

@@ -1,1 +1,1 @@
-"""Config in, run folder out. `plans` and `folder` never import JAX."""
+"""A `RunSpec` in, a run's folder out. Planning a run and reading its folder never import JAX."""

@@ -1,10 +1,11 @@
-"""What pretraining and fine-tuning runs share: starting weights, the saved model, and provenance."""
+"""What pretraining and fine-tuning runs share: starting weights, and the saved model and result."""
 
 import functools
 import importlib.metadata
 import logging
 import platform
-import shutil
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from typing import Any
 
 from flax.traverse_util import flatten_dict
@@ -16,14 +17,28 @@ from bert_jax.errors import UserError
 from bert_jax.models.bundle import Bundle, save_bundle
 from bert_jax.models.initialization import init_params, param_shapes
 from bert_jax.models.model import Transformer
-from bert_jax.runs.folder import RunFolder
-from bert_jax.storage import atomic
+from bert_jax.runs.folder import Result, RunFolder
+from bert_jax.storage import atomic, remove
 from bert_jax.training import hosts
-from bert_jax.training.job import Progress
+from bert_jax.training.run import Progress
 
 logger = logging.getLogger(__name__)
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers", "sentencepiece")
+_version = functools.cache(importlib.metadata.version)
+
+
+class Scope(ExitStack):
+    """Holds the folders of runs that begin together, and what they need to work out only once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
 
 def adapt(known: Params, model: Transformer, seed: int) -> Params:
@@ -45,22 +60,23 @@ def adapt(known: Params, model: Transformer, seed: int) -> Params:
     return init_params(model, seed, known)
 
 
-def save_model(bundle: Bundle, folder: RunFolder) -> None:
-    if not hosts.writes():
-        return
-    path = folder.path / "model"
-    with atomic(path) as draft:
-        save_bundle(bundle, draft)
-        if path.exists():  # this same run's, killed just before its result
-            shutil.rmtree(path)
-
-
-def provenance(
-    model: Transformer, bundle: Bundle, inputs: dict[str, str], progress: Progress
-) -> dict[str, Any]:
-    return {
-        "versions": _versions(),
-        "inputs": inputs | {"tokenizer": bundle.tokenizer.digest},
+def save_result(
+    folder: RunFolder,
+    result: Result,
+    model: Transformer,
+    bundle: Bundle,
+    progress: Progress,
+    made: bool = True,
+) -> None:
+    """With its provenance, and after the model, if the run `made` one."""
+    if made and hosts.writes():
+        with atomic(folder.path / "model") as draft:
+            save_bundle(bundle, draft)
+            remove(folder.path / "model")  # this same run's, killed just before its result
+    ours = {"bert_jax": bert_jax.__version__, "python": platform.python_version()}
+    provenance = {
+        "versions": ours | {name: _version(name) for name in _LIBRARIES},
+        "inputs": folder.run.inputs | {"tokenizer": bundle.tokenizer.digest},
         "device": describe_devices(),
         "precision": model.precision,
         "attention_backend": model.backend.attention,
@@ -69,9 +85,4 @@ def provenance(
         "train_seconds": progress.seconds,
         "together": progress.together,
     }
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    ours = {"bert_jax": bert_jax.__version__, "python": platform.python_version()}
-    return ours | {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    folder.finish({"kind": folder.run.stage, **result, "provenance": provenance})

@@ -1,4 +1,4 @@
-"""The plan of a fine-tuning run."""
+"""Plans a fine-tuning run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,21 +18,18 @@ from bert_jax.data.sources import find_files
 from bert_jax.errors import UserError
 from bert_jax.hub.folder import named_pieces, read_config
 from bert_jax.hub.locate import locate, model_digest
-from bert_jax.runs.plans import Plan, own_pieces
+from bert_jax.runs.spec import RunSpec, own_pieces, require_as_planned
 from bert_jax.storage import digest
 
 
-@dataclass(frozen=True)
-class FinetunePlan(Plan):
+@dataclass(frozen=True, kw_only=True)
+class FinetuneSpec(RunSpec):
     stage = "finetune"
 
     config: FinetuneConfig
     task: str
-    model: str
     sources: dict[str, str]  # "train", and perhaps "dev" and "test"; only "test" if nothing is trained
     columns: Columns
-    inputs: dict[str, str]  # the identities of the models, of each source as it is read, and of a user's task
-    from_run: bool = False  # the model's identity is that of the run that makes it, not its content
 
     @property
     def identity(self) -> str:
@@ -42,14 +39,15 @@ class FinetunePlan(Plan):
         # Stored runs are found by this hash, so its form, with the 1, stays.
         return digest(["finetune", 1, task, settings, self.inputs])
 
+    @property
+    def data_paths(self) -> Sequence[str]:
+        return list(self.sources.values())
+
     def require_unchanged(self) -> None:
-        """A study's runs start long after they were planned."""
-        now = {source: (split, _as_read(source, self.columns)) for split, source in self.sources.items()}
-        if not self.from_run:
-            now[self.model] = "model", model_digest(locate(self.model))
-        for name, (key, identity) in now.items():
-            if identity != self.inputs[key]:
-                raise UserError(f"{name} has changed since the run was planned. Repeat the command.")
+        for split, source in self.sources.items():
+            require_as_planned(source, _as_read(source, self.columns) == self.inputs[split])
+        if self.parent is None:  # or else the model's identity is that of the run that makes it
+            require_as_planned(self.model, model_digest(locate(self.model)) == self.inputs["model"])
 
 
 def plan_finetuning(
@@ -60,7 +58,7 @@ def plan_finetuning(
     columns: Columns,
     model_identity: str | None = None,
     pieces: Mapping[str, str] | None = None,
-) -> FinetunePlan:
+) -> FinetuneSpec:
     """A study gives `model_identity` and the model's own `pieces`, as it plans before the model exists."""
     config = override(FinetuneConfig(), *layers)
     named = {split: str(source) for split, source in sources.items() if source is not None}
@@ -86,8 +84,8 @@ def plan_finetuning(
     config = replace(config, code=tuple(place_of(each) for each in (pieces or {}).values()))
     found = own_pieces({**(pieces or {}), **references(config), **({"task": task} if own else {})})
     inputs |= {key: each.name for key, each in found.items()}
-    plan = FinetunePlan(config, task, model, named, columns, inputs, model_identity is not None)
-    return replace(plan, package_code=stage_code("finetune"), own=found)
+    run = FinetuneSpec(config=config, task=task, model=model, sources=named, columns=columns, inputs=inputs)
+    return replace(run, trains="train" in named, package_code=stage_code("finetune"), own=found)
 
 
 def _as_read(source: str, columns: Columns) -> str:

@@ -50,12 +50,9 @@ def data_caveats(splits: Splits, seen: Seen, heldout: bool) -> list[str]:
     return caveats
 
 
-def heldout_digest(splits: Splits) -> str:
-    return digest(content_hashes(splits["dev"]).tolist())
-
-
-def require_same_heldout(folder: RunFolder, heldout: str) -> None:
-    """Other code may have held out other examples, and trained the run's checkpoints on these."""
+def same_heldout(folder: RunFolder, splits: Splits) -> str:
+    """A hash of the held-out part. Other code may have held out others, and trained the run on these."""
+    heldout = digest(content_hashes(splits["dev"]).tolist())
     checkpoints = folder.path / "checkpoints"
 
     def differs() -> bool:
@@ -67,6 +64,7 @@ def require_same_heldout(folder: RunFolder, heldout: str) -> None:
             f"The run in {folder.path} began with other held-out examples, so it may have been trained on "
             f"these. Delete {checkpoints} to start it again, or choose another --out."
         )
+    return heldout
 
 
 def seen_after(splits: Splits, seen: Seen) -> Seen:

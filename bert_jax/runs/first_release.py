@@ -4,17 +4,16 @@ import ast
 from dataclasses import replace
 from pathlib import Path
 
-from bert_jax.runs.finetune_plan import FinetunePlan
-from bert_jax.runs.pretrain_plan import PretrainPlan
+from bert_jax.runs.spec import RunSpec
 from bert_jax.storage import digest
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 
 
-def first_identity(plan: PretrainPlan | FinetunePlan) -> str:
+def first_identity(run: RunSpec) -> str:
     """In place of each reference's name, it had a hash of what that uses in its own file."""
-    hashes = {key: _hash(own.reference) for key, own in plan.own.items() if ".py:" in own.reference}
-    return replace(plan, inputs=plan.inputs | hashes).identity
+    hashes = {key: _hash(own.reference) for key, own in run.own.items() if ".py:" in own.reference}
+    return replace(run, inputs=run.inputs | hashes).identity
 
 
 def _hash(reference: str) -> str:

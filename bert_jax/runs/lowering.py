@@ -6,7 +6,6 @@ from typing import Literal
 
 import jax
 import numpy as np
-from flax.traverse_util import unflatten_dict
 
 from bert_jax.backend import Backend
 from bert_jax.backend.hardware import accelerator_costs
@@ -15,8 +14,8 @@ from bert_jax.data.examples import NO_TARGET, Examples, bounds_of
 from bert_jax.data.packing import fill_rows, pack
 from bert_jax.data.shapes import training_shape
 from bert_jax.errors import UserError
-from bert_jax.models.initialization import param_shapes
 from bert_jax.objectives.catalogue import OBJECTIVES, objective_of
+from bert_jax.training.checks import abstract_params
 from bert_jax.training.optimizers import Optimizer
 from bert_jax.training.parallel import JitStep, ShardedStep
 from bert_jax.training.step import StepInputs
@@ -45,8 +44,7 @@ def lower_pretraining(
         ),
         pack(first, fill_rows(first, shape.length), shape),
     )
-    weights = {name: jax.ShapeDtypeStruct(size, np.float32) for name, size in param_shapes(model).items()}
-    state = step.abstract_state(unflatten_dict(weights, sep="/"))
+    state = step.abstract_state(abstract_params(model))
     inputs = StepInputs(None, np.uint32(0), np.float32(0))
     return jax.export.export(step.step, platforms=[platform])(state, batch, inputs)
 

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -23,40 +22,36 @@ from bert_jax.models.bundle import Bundle
 from bert_jax.models.initialization import init_params
 from bert_jax.objectives.base import Objective
 from bert_jax.objectives.catalogue import objective_of
-from bert_jax.runs.common import adapt, provenance, save_model
-from bert_jax.runs.folder import Result
-from bert_jax.runs.grouping import likeness
-from bert_jax.runs.ownership import OwnedFolder
-from bert_jax.runs.pretrain_plan import PretrainPlan, prepared_content, starting_model
-from bert_jax.runs.together import Ready, Shared
+from bert_jax.runs.common import Scope, adapt, save_result
+from bert_jax.runs.folder import RunFolder
+from bert_jax.runs.pretrain_plan import PretrainSpec, prepared_content, starting_model
+from bert_jax.runs.spec import require_as_planned
 from bert_jax.tokenization import Tokenizer
 from bert_jax.training.checks import check_pretraining, with_own_heads
-from bert_jax.training.job import Job, Progress
 from bert_jax.training.parallel import check_devices
+from bert_jax.training.run import LiveRun, Progress
 
 logger = logging.getLogger(__name__)
 
 
-def prepare(plan: PretrainPlan) -> tuple[Objective, PretrainingData]:
+def prepare(run: PretrainSpec) -> tuple[Objective, PretrainingData]:
     """The objective, and the text with its targets. Refuses data that the run could not train on."""
-    mixture = prepare_mixture(plan.corpus)
-    if mixture.identity != plan.inputs["corpus"] or prepared_content(plan.corpus) != plan.inputs.get(
-        "prepared"
-    ):
-        raise UserError(
-            f"{', '.join(plan.corpus.paths)} has changed since the run was planned. Repeat the command."
-        )
-    objective = make_objective(plan, mixture.tokenizer)
-    with blaming(*references(plan.config).values()):
-        return objective, PretrainingData(mixture, plan.config, objective.targets)
+    mixture = prepare_mixture(run.corpus)
+    planned = run.inputs["corpus"], run.inputs.get("prepared")
+    require_as_planned(
+        ", ".join(run.corpus.paths), (mixture.identity, prepared_content(run.corpus)) == planned
+    )
+    objective = make_objective(run, mixture.tokenizer)
+    with blaming(*references(run.config).values()):
+        return objective, PretrainingData(mixture, run.config, objective.targets)
 
 
-def make_objective(plan: PretrainPlan, tokenizer: Tokenizer) -> Objective:
-    config, teacher = plan.config, None
-    if plan.model in PRESETS:
+def make_objective(run: PretrainSpec, tokenizer: Tokenizer) -> Objective:
+    config, teacher = run.config, None
+    if run.model in PRESETS:
         config = replace(config, model=replace(config.model, vocab_size=tokenizer.vocab_size))
     if config.teacher:
-        teacher = starting_model(config.teacher, plan.inputs["teacher"], config.code)
+        teacher = starting_model(config.teacher, run.inputs["teacher"], config.code)
         check_length("The teacher's length", max(config.data.max_length, config.scored_length), teacher.spec)
         if teacher.tokenizer.digest != tokenizer.digest:
             raise UserError(f"The teacher has another tokenizer. Set tokenizer.kind={config.teacher}.")
@@ -69,67 +64,55 @@ def make_objective(plan: PretrainPlan, tokenizer: Tokenizer) -> Objective:
     return objective
 
 
-def begin(
-    plan: PretrainPlan, folder: OwnedFolder, title: str, held: ExitStack, shared: Shared
-) -> Ready | None:
-    """Claims the folder for as long as `held`. None if the run has its result without training."""
-    check_devices(plan.config.train)
-    objective, data = prepare(plan)
-    model, config = objective.model, replace(plan.config, model=objective.spec)
-    shared.once(likeness(plan), lambda: check_pretraining(objective, config))
+def begin(run: PretrainSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
+    """Claims the folder for as long as the scope. None if the run has its result without training."""
+    check_devices(run.config.train)
+    objective, data = prepare(run)
+    model, config = objective.model, replace(run.config, model=objective.spec)
+    scope.once(run.group_key, lambda: check_pretraining(objective, config))
     start = None
-    if plan.model not in PRESETS:
-        start = shared.once(plan.model, lambda: starting_model(plan.model, plan.inputs["model"], config.code))
-        model = model.clone(
-            heads=replace(model.heads, pooler="pooler" in start.params and not model.heads.nsp)
-        )
+    if run.model not in PRESETS:
+        start = scope.once(run.model, lambda: starting_model(run.model, run.inputs["model"], config.code))
+        pooler = "pooler" in start.params and not model.heads.nsp
+        model = model.clone(heads=replace(model.heads, pooler=pooler))
     starting_model.cache_clear()
     params = init_params(model, config.seed) if start is None else adapt(start.params, model, config.seed)
 
-    resolved = {
-        "kind": "pretrain",
-        "preset_or_model": plan.model,
-        "corpus": plan.corpus.paths,
-        **asdict(config),
-    }
-    resolved["train"]["steps"] = 0 if plan.untrained else data.steps
-    held.enter_context(folder.claim(resolved))
+    resolved = asdict(config)
+    resolved["train"]["steps"] = data.steps if run.trains else 0
+    scope.enter_context(folder.claim({"preset_or_model": run.model, "corpus": run.corpus.paths} | resolved))
     if folder.result():
         return None
 
-    def save(trained: Params, progress: Progress, metrics: dict[str, float]) -> Result:
+    def save(trained: Params, progress: Progress, metrics: dict[str, float]) -> None:
         # A new model has learnt nothing about later positions.
-        settings = {} if start or plan.untrained else {"max_length": config.data.max_length}
+        settings = {} if start or not run.trains else {"max_length": config.data.max_length}
         task = objective.task if model.heads.mlm else ""
         weights = {name: trained[name] for name in params}  # without the heads that only the loss needs
         bundle = Bundle(model.spec, model.heads, weights, objective.tokenizer, task, settings=settings)
-        save_model(bundle, folder)
-        return folder.finish(
-            {
-                "kind": "pretrain",
-                "metrics": metrics,
-                "data": _sizes(data, progress.tokens) | {"target_share": data.measured_share()},
-                "provenance": provenance(model, bundle, plan.inputs, progress),
-            }
-        )
+        sizes = _sizes(data, progress.tokens) | {"target_share": data.measured_share()}
+        save_result(folder, {"metrics": metrics, "data": sizes}, model, bundle, progress)
 
     heldout, scores = _heldout(objective, data), dict[str, float]()
 
     def evaluate(step: int, trained: Params) -> dict[str, float]:
-        with blaming(*config.heldout.evaluators):
-            scores.update(
-                heldout_metrics(
-                    objective.evaluate, config.heldout.evaluators, replace(heldout, params=trained)
-                )
-            )
+        evaluators, scored = config.heldout.evaluators, replace(heldout, params=trained)
+        with blaming(*evaluators):
+            scores.update(heldout_metrics(objective.evaluate, evaluators, scored))
         return scores
 
-    if plan.untrained:
+    def finish(trained: Params, progress: Progress) -> None:
+        metrics = scores or evaluate(data.steps, trained)  # one that resumes from its last step has none yet
+        losses = {f"train_{name}": value for name, value in progress.final_losses.items()}
+        seen = _seen_losses(objective, replace(heldout, params=trained), data)
+        save(trained, progress, metrics | losses | seen | progress.rates)
+
+    if not run.trains:
         save(params, Progress(), evaluate(0, params) if start and start.heads.mlm else {})
         return None
-    _describe(data, title)
+    _describe(data, run.title)
     every = config.heldout.every or data.steps
-    job = Job(
+    return LiveRun(
         objective=objective,
         source=data.draw,
         longest=config.data.max_length,
@@ -137,24 +120,16 @@ def begin(
         seed=config.seed,
         config=config.train,
         folder=folder.path,
-        title=title,
+        title=run.title,
+        params=with_own_heads(objective, config, params),
+        finish=finish,
         evaluate=evaluate,
         evaluate_at={*range(every, data.steps, every), data.steps},
         short_phase=(data.short_steps, config.data.short_length or config.data.max_length),
-        data=likeness(plan),
+        data=run.group_key,
         flops=functools.partial(_step_flops, objective),
         on_divergence=folder.fail,
     )
-
-    def finish(trained: Params, progress: Progress) -> Result:
-        # A run that resumes from its last step has not evaluated yet.
-        metrics = (scores or evaluate(data.steps, trained)) | {
-            f"train_{name}": value for name, value in progress.final_losses.items()
-        }
-        seen = _seen_losses(objective, replace(heldout, params=trained), data)
-        return save(trained, progress, metrics | seen | progress.rates)
-
-    return Ready(job, with_own_heads(objective, config, params), finish)
 
 
 def _step_flops(objective: Objective, lengths: np.ndarray, targets: int) -> float:
@@ -202,12 +177,7 @@ def _sizes(data: PretrainingData, tokens_seen: int) -> dict[str, Any]:
     }
     if len(members) > 1:
         sizes["corpora"] = [
-            {
-                "name": member.name,
-                "tokens": member.text.num_tokens,
-                "share": float(share),
-                "epochs": done * epochs,
-            }
-            for member, share, epochs in zip(members, data.long.shares, data.member_epochs, strict=True)
+            {"name": member.name, "tokens": member.text.num_tokens, "share": float(share), "epochs": done * x}
+            for member, share, x in zip(members, data.long.shares, data.member_epochs, strict=True)
         ]
     return sizes

@@ -1,21 +1,23 @@
-"""The plan of a pretraining run."""
+"""Plans a pretraining run, and works out what its steps cost."""
 
 import functools
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from bert_jax.code.stages import stage_code
 from bert_jax.config.overrides import Overrides, flatten, identity_settings, override, references
 from bert_jax.config.presets import PRESETS
+from bert_jax.config.schedules import masking_rate
 from bert_jax.config.sections import Layout, PretrainConfig, TokenizerConfig
 from bert_jax.data.labelled import Columns
 from bert_jax.data.mixture import grouping
 from bert_jax.data.prepare import CorpusRequest, corpus_identity, divide
 from bert_jax.errors import UserError, unknown
 from bert_jax.hub.locate import locate, locate_tokenizer, model_digest
-from bert_jax.runs.plans import Code, Plan, own_pieces
+from bert_jax.runs.spec import Code, RunSpec, own_pieces, require_as_planned
 from bert_jax.storage import digest
 from bert_jax.tokenization import KINDS, Tokenizer
 
@@ -35,32 +37,26 @@ _OF_WEIGHTS = ("model.", "seed", "precision", "tokenizer.", "data.heldout_fracti
 _OF_SCORES = ("heldout.max_", "data.max_length")
 
 
-@dataclass(frozen=True)
-class PretrainPlan(Plan):
+@dataclass(frozen=True, kw_only=True)
+class PretrainSpec(RunSpec):
     stage = "pretrain"
 
     config: PretrainConfig
-    model: str  # a preset, or the model to continue from
     corpus: CorpusRequest
-    inputs: dict[
-        str, str
-    ]  # of the "corpus", of any "prepared", "model", "mixture" and "teacher", and of own pieces
-    untrained: bool = False  # only saves the initial weights, as a control
 
     @property
     def identity(self) -> str:
         settings, inputs = identity_settings(self.config), self.inputs
-        if self.untrained and self.model in PRESETS:
+        if not self.trains and self.model in PRESETS:
             settings = {key: value for key, value in settings.items() if key.startswith(("model.", "seed"))}
             # The text matters only if the tokenizer comes from it.
             if isinstance(self.corpus.tokenizer, Tokenizer):
-                inputs = {x: inputs[x] for x in inputs if x != "prepared"} | {
-                    "corpus": self.corpus.tokenizer.digest
-                }
+                inputs = inputs | {"corpus": self.corpus.tokenizer.digest}
+                inputs.pop("prepared", None)
         # Stored runs are found by this hash, so its form, with the 1, stays.
-        return digest(["pretrain", 1, settings, inputs, self.untrained])
+        return digest(["pretrain", 1, settings, inputs, not self.trains])
 
-    def as_control(self) -> "PretrainPlan":
+    def as_control(self) -> Self:
         """The same model before any training."""
         kept = {
             x: value for x, value in flatten(self.config).items() if x.startswith(_OF_WEIGHTS + _OF_SCORES)
@@ -70,11 +66,18 @@ class PretrainPlan(Plan):
         config = override(PretrainConfig(code=self.config.code), kept, plain)
         own = own_pieces(references(config))
         inputs = {x: value for x, value in self.inputs.items() if x in ("corpus", "prepared", "model", *own)}
-        return replace(self, config=config, inputs=inputs, own=own, untrained=True)
+        return replace(self, config=config, inputs=inputs, own=own, trains=False)
 
     @property
     def code(self) -> Code:
         return replace(super().code, corpus=digest(stage_code("corpus")))
+
+    @property
+    def data_paths(self) -> Sequence[str]:
+        return self.corpus.paths
+
+    def fixed(self, precision: str, corpus_code: str | None) -> Self:
+        return replace(super().fixed(precision, None), corpus=replace(self.corpus, code=corpus_code))
 
 
 def prepared_content(request: CorpusRequest) -> str | None:
@@ -100,9 +103,13 @@ def corpus_request(
 
 
 def plan_pretraining(
-    corpus: Sequence[str | Path], model: str, layers: Sequence[Overrides], columns: Columns
-) -> PretrainPlan:
-    """`layers` of overrides apply in turn, on top of the preset or model."""
+    corpus: Sequence[str | Path],
+    model: str,
+    layers: Sequence[Overrides],
+    columns: Columns,
+    absent: Sequence[str] = (),
+) -> PretrainSpec:
+    """`layers` of overrides apply in turn, on top of the preset or model. Nothing `absent` is downloaded."""
     given = {key for layer in layers for key in flatten(layer)}
     if "model.vocab_size" in given:
         raise UserError("model.vocab_size follows the tokenizer. Set tokenizer.vocab_size.")
@@ -121,7 +128,9 @@ def plan_pretraining(
     if config.masking.function and config.objective == "next-token":
         raise UserError("objective=next-token masks nothing. Set masking.function=None.")
     if config.teacher:
-        inputs["teacher"] = model_digest(locate(config.teacher))
+        inputs["teacher"] = (
+            config.teacher if config.teacher in absent else model_digest(locate(config.teacher))
+        )
     own = own_pieces(references(config))
     request = corpus_request(
         corpus, config.tokenizer, config.data.heldout_fraction, columns, config.data.layout
@@ -152,7 +161,14 @@ def plan_pretraining(
     if content := prepared_content(request):
         inputs["prepared"] = content
     inputs |= {"corpus": corpus_identity(request)} | {key: each.name for key, each in own.items()}
-    return PretrainPlan(config, model, request, inputs, package_code=stage_code("pretrain"), own=own)
+    return PretrainSpec(
+        config=config,
+        model=model,
+        corpus=request,
+        inputs=inputs,
+        package_code=stage_code("pretrain"),
+        own=own,
+    )
 
 
 def _configured(base: Overrides, layers: Sequence[Overrides]) -> PretrainConfig:
@@ -174,19 +190,39 @@ def starting_model(name: str, identity: str, code: tuple[str, ...]) -> "Bundle":
     """Loaded once for both the plan and the run."""
     from bert_jax.hub.load import load_model
 
-    if model_digest(locate(name)) != identity:
-        raise UserError(f"{name} has changed since the run was planned. Repeat the command.")
+    require_as_planned(name, model_digest(locate(name)) == identity)
     return load_model(name, code)
 
 
 def _continued(model: str, identity: str, code: tuple[str, ...]) -> dict[str, Any]:
     start = starting_model(model, identity, code)
-    spec, objective = start.spec, {"objective": "next-token" if start.task == "next-token" else "mlm"}
-    length = {"data.max_length": min(128, spec.max_positions)}
-    return (
-        flatten(replace(spec, init="normal"), "model.")
-        | _CONTINUED_RECIPE
-        | length
-        | objective
-        | {"tokenizer.kind": str(locate(model))}
+    return flatten(replace(start.spec, init="normal"), "model.") | {
+        **_CONTINUED_RECIPE,
+        "data.max_length": min(128, start.spec.max_positions),
+        "objective": "next-token" if start.task == "next-token" else "mlm",
+        "tokenizer.kind": str(locate(model)),
+    }
+
+
+def step_tokens(config: PretrainConfig) -> float:
+    """The mean over the length phases."""
+    return sum(share * config.train.batch_size * length for share, length in _phases(config))
+
+
+def step_flops(config: PretrainConfig) -> float:
+    from bert_jax.objectives.catalogue import objective_of
+
+    spec = replace(config.model, vocab_size=config.tokenizer.vocab_size)
+    objective = objective_of(replace(config, model=spec))
+    rate = statistics.mean(masking_rate(config.masking, step, 100) for step in range(100))
+    return sum(
+        share * config.train.batch_size * length * objective.token_flops(length, rate)
+        for share, length in _phases(config)
     )
+
+
+def _phases(config: PretrainConfig) -> list[tuple[float, int]]:
+    data = config.data
+    if data.short_length is None:
+        return [(1, data.max_length)]
+    return [(data.short_share, data.short_length), (1 - data.short_share, data.max_length)]

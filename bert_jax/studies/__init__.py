@@ -1,1 +1,1 @@
-"""Arms × seeds: declaring, planning and running them. Never imports JAX."""
+"""Arms × seeds: declaring, planning and running them. JAX is imported only to check or train runs."""

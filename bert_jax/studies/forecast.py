@@ -4,46 +4,58 @@ import collections
 import dataclasses
 import math
 import textwrap
+import timeit
 from typing import Any
 
+import jax
+
+from bert_jax.backend.hardware import describe_devices, detect_backend, is_cpu
+from bert_jax.backend.matmul import matmul
 from bert_jax.config.spec import EncoderSpec
-from bert_jax.runs import probes
-from bert_jax.runs.estimates import step_flops, step_tokens
-from bert_jax.runs.finetune_plan import FinetunePlan
-from bert_jax.runs.pretrain_plan import PretrainPlan
+from bert_jax.runs.finetune_plan import FinetuneSpec
+from bert_jax.runs.pretrain_plan import PretrainSpec, step_flops, step_tokens
+from bert_jax.runs.spec import RunSpec
 from bert_jax.studies.definition import Study
 from bert_jax.studies.layout import aligned
-from bert_jax.studies.planning import Cell, Run
-from bert_jax.studies.rehearsal import Findings
+from bert_jax.studies.planning import Cell
+from bert_jax.studies.preflight import Findings
+from bert_jax.training.parallel import run_bytes
 
 _HEADER = ["arm", "runs to do", "steps", "tokens", "epochs", "weights", "memory", "time"]
-# The share of the matrix rate that training reaches: as measured on a CPU, and a guess elsewhere.
+# The share of the matmul rate that training reaches: as measured on a CPU, and a guess elsewhere.
 _CPU_SHARE, _ACCELERATOR_SHARE = 0.5, 0.35
-_BYTES_PER_WEIGHT = 16  # itself, its gradient and two moments
 _START_SECONDS = 5
 _CHARACTERS_PER_TOKEN = 4
 _USUAL_EPOCHS, _USUAL_LENGTH = 3, 384
 
 
-def forecast(study: Study, cells: list[Cell], runs: list[Run], found: Findings) -> str:
-    devices, peak = probes.matrix_rate()
-    share = _CPU_SHARE if probes.platforms()[0] == "cpu" else _ACCELERATOR_SHARE
+def matmul_rate() -> tuple[str, float]:
+    """The devices, and the FLOP/s of a large matmul on all of them at the default precision."""
+    size, devices = (1024, 1) if is_cpu() else (8192, jax.device_count())
+    square = jax.jit(lambda x: matmul("ij,jk->ik", x, x, detect_backend(EncoderSpec())))
+    matrix = jax.numpy.ones((size, size))
+    seconds = min(timeit.repeat(lambda: square(matrix).block_until_ready(), number=1, repeat=8))
+    return describe_devices(), 2 * size**3 / seconds * devices
+
+
+def forecast(study: Study, cells: list[Cell], runs: list[RunSpec], found: Findings) -> str:
+    devices, peak = matmul_rate()
+    share = _CPU_SHARE if is_cpu() else _ACCELERATOR_SHARE
     sizes = {task: _size(records) for task, records in found.training_sets.items()}
     to_do = {run.folder for run in runs}
     counts: collections.Counter[str] = collections.Counter()
     seconds: dict[str, float] = collections.defaultdict(float)
     for cell in cells:
-        tasks = {run.folder: task for task, repeats in cell.finetunes.items() for run in repeats}
-        for run in cell.runs:
-            if run.folder in to_do:
-                to_do.remove(run.folder)
-                counts[cell.arm] += 1
-                if isinstance(run.plan, PretrainPlan):
-                    steps = _steps(run.plan, cell.arm, found)  # none if epochs of an unread text decide them
-                    flops = steps * step_flops(run.plan.config) if steps or run.plan.untrained else math.nan
-                else:
-                    flops = _tuning_flops(run.plan, found.specs.get(cell.arm), sizes.get(tasks[run.folder]))
-                seconds[cell.arm] += _START_SECONDS + flops / (share * peak)
+        spec, start = found.specs.get(cell.arm), cell.pretrain
+        tuning = [(run, task) for task, repeats in cell.finetunes.items() for run in repeats]
+        flops = {run.folder: _tuning_flops(run, spec, sizes.get(task)) for run, task in tuning}
+        if start:  # it has no steps if epochs of an unread text decide them
+            steps = _steps(start, found)
+            flops[start.folder] = steps * step_flops(start.config) if steps or not start.trains else math.nan
+        for folder in to_do & flops.keys():
+            to_do.remove(folder)
+            counts[cell.arm] += 1
+            seconds[cell.arm] += _START_SECONDS + flops[folder] / (share * peak)
 
     rows = [
         [cell.arm, str(counts[cell.arm]), *_sizes(cell, found), _duration(seconds[cell.arm])]
@@ -70,21 +82,18 @@ def forecast(study: Study, cells: list[Cell], runs: list[Run], found: Findings) 
     return "\n".join([aligned([_HEADER, *rows]), "", *paragraphs])
 
 
-def _steps(plan: PretrainPlan, arm: str, found: Findings) -> int:
-    if plan.untrained:
-        return 0
-    return found.data[arm].steps if arm in found.data else plan.config.train.steps or 0
+def _steps(run: PretrainSpec, found: Findings) -> int:
+    return run.trains * (found.data[run.arm].steps if run.arm in found.data else run.config.train.steps or 0)
 
 
 def _sizes(cell: Cell, found: Findings) -> list[str]:
     if (spec := found.specs.get(cell.arm)) is None:
         return [""] * 5
-    weights, plan = spec.weights, cell.pretrain and cell.pretrain.plan
-    if not isinstance(plan, PretrainPlan) or not (steps := _steps(plan, cell.arm, found)):
+    weights, run = spec.weights, cell.pretrain
+    if run is None or not (steps := _steps(run, found)):
         return ["", "", "", f"{weights:,}", ""]
-    tokens = step_tokens(plan.config)
-    activations = probes.micro_batch_bytes(spec, plan.config.data.max_length, tokens, plan.config.precision)
-    memory = _BYTES_PER_WEIGHT * weights + activations
+    tokens = step_tokens(run.config)
+    memory = run_bytes(spec, run.config.data.max_length, tokens, run.config.precision)
     epochs = f"{found.data[cell.arm].epochs:.2f}" if cell.arm in found.data else ""
     return [f"{steps:,}", f"{steps * tokens:,.0f}", epochs, f"{weights:,}", f"{memory / 1e9:.2f} GB"]
 
@@ -102,11 +111,11 @@ def _size(records: Any) -> tuple[int, float]:
     return len(records), 3 + characters / _CHARACTERS_PER_TOKEN / max(1, len(sample))
 
 
-def _tuning_flops(plan: FinetunePlan, spec: EncoderSpec | None, size: tuple[int, float] | None) -> float:
+def _tuning_flops(run: FinetuneSpec, spec: EncoderSpec | None, size: tuple[int, float] | None) -> float:
     """NaN without the model or the data."""
     if spec is None or size is None:
         return math.nan
-    config, train = plan.config, plan.config.train
+    config, train = run.config, run.config.train
     records, length = size[0], min(size[1], config.data.max_length or _USUAL_LENGTH)
     if config.freeze:  # one forward pass
         return records * length * spec.token_flops(length) / 3

@@ -6,25 +6,22 @@ import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from bert_jax.code.stages import require_unedited
 from bert_jax.config.sections import check_batch_size
 from bert_jax.errors import UserError
-from bert_jax.runs import probes
 from bert_jax.runs.folder import RunFolder
-from bert_jax.runs.pretrain_plan import PretrainPlan
-from bert_jax.studies import sharing
-from bert_jax.studies.executor import ALONE, Grouping, pending, run_locally
-from bert_jax.studies.folders import Folders
-from bert_jax.studies.forecast import forecast
+from bert_jax.runs.spec import RunSpec
+from bert_jax.studies.executor import pending, run_locally
+from bert_jax.studies.folders import Folders, borrow
 from bert_jax.studies.manifest import write_manifest
-from bert_jax.studies.planning import Cell, Planner, Run
-from bert_jax.studies.rehearsal import rehearse
+from bert_jax.studies.planning import Cell, Planner
 from bert_jax.studies.slurm_file import Cluster
-from bert_jax.studies.slurm_queue import JOBS, queued_jobs
-from bert_jax.studies.workers import Environment, leaving_memory_to_workers, memory_share, worker_environments
+from bert_jax.studies.slurm_queue import queued_jobs
+from bert_jax.studies.workers import Environment, leaving_memory_to_workers, share_a_gpu, worker_environments
 
 logger = logging.getLogger(__name__)
 
@@ -40,12 +37,11 @@ class Launcher:
     together: int | None = None  # the most runs that a worker trains at once; by default as many as fit
 
     def dry_run(self) -> str:
-        study, cells = self.planner.study, self.planner.cells(self._step_seconds())
-        if _pending(cells):
-            self._check_batch_sizes(cells, 0 if self.cluster else len(self._environments(cells)))
-            self._explain_new_runs(cells)
-        found = rehearse(study, cells, dry=True, absent=self.planner.absent)
-        return forecast(study, cells, _pending(cells), found)
+        from bert_jax.studies.forecast import forecast
+
+        cells = self.planner.cells(self._step_seconds())
+        found, _, _ = self._check(cells, dry=True)
+        return forecast(self.planner.study, cells, _pending(cells), found)
 
     def launch(self, wait: bool = True) -> Path:
         """Returns the manifest of this command's runs."""
@@ -55,88 +51,74 @@ class Launcher:
             )
         require_unedited("pretrain")
         require_unedited("finetune")
-        planner, study, grouping = self.planner, self.planner.study, ALONE
-        cells = planner.cells(self._step_seconds())
-        environments: list[Environment] = []
-        if _pending(cells):
-            self._explain_new_runs(cells)
-            if self.cluster is None:
-                environments = self._environments(cells)
-            else:
-                queued_jobs(planner.out)  # fails now, not after the downloads, if there is no Slurm
-            self._check_batch_sizes(cells, len(environments))
-            specs = rehearse(study, cells, dry=False).specs
-            grouping = Grouping(self.together, specs, memory_share(environments))
-        elif study.equal != "time" or self._step_seconds():
-            return write_manifest(planner, cells, self.command)
+        cells = self.planner.cells(self._step_seconds())
+        if not _pending(cells) and (self.planner.study.equal != "time" or self._step_seconds()):
+            return write_manifest(self.planner, cells, self.command)
+        found, environments, most = self._check(cells, dry=False)
         manifest, timing, runs = self._settle_folders()
-        if timing:
-            # Each has its devices to itself.
-            self._run(timing, environments[: 1 if memory_share(environments) < 1 else None], ALONE, wait=True)
+        if timing:  # each has its devices to itself
+            self._run(timing, True, environments[: 1 if share_a_gpu(environments) else None], 1, {})
             manifest, _, runs = self._settle_folders()
         if runs:
-            self._run(runs, environments, grouping, wait)
+            self._run(runs, wait, environments, most, found.specs)
         return manifest
 
-    def _explain_new_runs(self, cells: list[Cell]) -> None:
+    def _check(self, cells: list[Cell], dry: bool) -> tuple[Any, list[Environment], int | None]:
+        """What the checks found, each worker's environment, and the most runs that one trains at once."""
+        from bert_jax.studies.preflight import device_platforms, preflight
+
+        runs, environments, most = _pending(cells), [], self.together
+        self._explain_new_runs(runs)
+        if self.cluster is None and runs:
+            with leaving_memory_to_workers() if (self.workers or 1) > 1 else contextlib.nullcontext():
+                platforms = device_platforms()
+            tiny = all(x.pretrain and x.pretrain.config.model.block_weights < _TINY_WEIGHTS for x in cells)
+            parallel = sum(run.pretrains for run in runs) or len(runs)
+            sharded = any(run.config.train.shard for run in runs)
+            environments = worker_environments(platforms, self.workers, parallel, tiny, sharded)
+            devices = max(1, len(platforms) // max(1, len(environments)))
+            most = most or (1 if platforms[0] == "cpu" else None)  # a single run keeps a CPU busy
+        elif self.cluster and not dry:
+            queued_jobs(self.planner.out)  # fails now, not after the downloads, if there is no Slurm
+        for run in runs:
+            check_batch_size(
+                run.config.train, self.cluster.resources(run).devices if self.cluster else devices
+            )
+        return preflight(self.planner.study, cells, dry, self.planner.absent), environments, most
+
+    def _explain_new_runs(self, runs: list[RunSpec]) -> None:
         folders, reasons = Folders(self.planner.out), []
-        for run in [] if self.planner.reuse else _pending(cells):
-            if others := folders.of_other_code(run.plan.stage, run.plan):
-                reasons.append(RunFolder(others[0]).code().difference(run.plan.code))
+        for run in [] if self.planner.reuse else runs:
+            if others := folders.of_other_code(run.stage, run):
+                reasons.append(RunFolder(others[0]).code().difference(run.code))
         for reason, count in collections.Counter(reasons).items():
             logger.warning(
                 f"Other code made {count} of the runs in {self.planner.out} ({reason}). They, and any that "
                 "start from them, are made again beside the old ones. To accept the old ones, add --reuse."
             )
 
-    def _settle_folders(self) -> tuple[Path, list[Run], list[Run]]:
+    def _settle_folders(self) -> tuple[Path, list[RunSpec], list[RunSpec]]:
         """The manifest, and the timing runs or else the others that are left to do.
 
         A new run's folder is named after an arm. Once it exists, other launchers use it whatever their arms.
         """
-        planner, name = self.planner, self.planner.study.name
+        planner = self.planner
         with FileLock(planner.out / ".lock"):
             cells, timing = planner.cells(self._step_seconds()), pending(planner.timing_runs().values())
             manifest, runs = write_manifest(planner, cells, self.command), [] if timing else _pending(cells)
             for run in timing + runs:
                 run.folder.mkdir(parents=True, exist_ok=True)
-            sharing.register(name, planner.out)
-            sharing.borrow(name, runs)
+            borrow(planner.study.name, planner.out, runs)
         return manifest, timing, pending(runs)
 
-    def _run(self, runs: list[Run], environments: list[Environment], grouping: Grouping, wait: bool) -> None:
+    def _run(self, runs: list[RunSpec], wait: bool, *local_options: Any) -> None:
         if self.cluster is None:
-            run_locally(runs, environments, grouping)
-            return
+            return run_locally(runs, *local_options)
         from bert_jax.studies import slurm
 
-        out = self.planner.out
-        slurm.submit(runs, self.cluster, out)
+        slurm.submit(runs, self.cluster, self.planner.out)
         if wait:
-            slurm.wait(runs, out)
-            if left := pending(runs):
-                raise UserError(
-                    f"The jobs of {len(left)} run(s) failed or were cancelled. The first one's log is in "
-                    f"{out / JOBS / left[0].folder.name}. The same command submits them again."
-                )
-
-    def _environments(self, cells: list[Cell]) -> list[Environment]:
-        plans = [cell.pretrain and cell.pretrain.plan for cell in cells]
-        tiny = all(
-            isinstance(x, PretrainPlan) and x.config.model.block_weights < _TINY_WEIGHTS for x in plans
-        )
-        runs = _pending(cells)
-        pretraining = [run for run in runs if isinstance(run.plan, PretrainPlan) and not run.plan.untrained]
-        sharded = any(run.plan.config.train.shard for run in runs)
-        with leaving_memory_to_workers() if (self.workers or 1) > 1 else contextlib.nullcontext():
-            platforms = probes.platforms()
-        return worker_environments(platforms, self.workers, len(pretraining or runs), tiny, sharded)
-
-    def _check_batch_sizes(self, cells: list[Cell], workers: int) -> None:
-        here = max(1, len(probes.platforms()) // max(1, workers)) if self.cluster is None else 0
-        for run in _pending(cells):
-            devices = self.cluster.resources(run.plan).devices if self.cluster else here
-            check_batch_size(run.plan.config.train, devices)
+            slurm.wait(runs, self.planner.out)
 
     def _step_seconds(self) -> dict[str, float] | None:
         """As measured for a study at equal time, once they all are."""
@@ -147,9 +129,9 @@ class Launcher:
                 raise UserError(f"The arm {arm} can't be timed. {failure}")
             if (result := folder.result()) is None:
                 return None
-            seconds[arm] = result["provenance"]["train_seconds"] / run.plan.config.train.steps
+            seconds[arm] = result["provenance"]["train_seconds"] / run.config.train.steps
         return seconds or None
 
 
-def _pending(cells: list[Cell]) -> list[Run]:
+def _pending(cells: list[Cell]) -> list[RunSpec]:
     return pending(run for cell in cells for run in cell.runs)

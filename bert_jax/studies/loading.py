@@ -1,28 +1,33 @@
-"""Runs a study file, and checks what it declares."""
+"""Finds and runs a study file, and checks what it declares."""
 
+import ast
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import MISSING, fields, replace
 from pathlib import Path
 from typing import Any, get_args
 
+import bert_jax
 from bert_jax.config.overrides import flatten
 from bert_jax.config.references import located, reference_to, run_file
 from bert_jax.data.labelled.records import Columns
 from bert_jax.errors import UserError, unknown
-from bert_jax.studies.catalogue import bundled_studies, summary
-from bert_jax.studies.definition import (
-    CONTROL,
-    SCALES,
-    Budget,
-    Claim,
-    Direction,
-    Downstream,
-    Settings,
-    Study,
-    new_study,
-)
-from bert_jax.studies.grids import grid_points
+from bert_jax.studies import definition
+from bert_jax.studies.definition import CONTROL, SCALES, Claim, Downstream, Grid, Settings, Study, new_study
+
+_MOST_POINTS = 1000
+
+
+def bundled_studies() -> dict[str, Path]:
+    package = Path(bert_jax.__file__).parent
+    installed = package / "experiments"
+    folder = installed if installed.is_dir() else package.parent / "experiments"
+    return {path.stem.replace("_", "-"): path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def summary(path: Path) -> str:
+    return (ast.get_docstring(ast.parse(path.read_bytes())) or "").partition("\n")[0]
 
 
 def study_config(name: str, scale: str) -> Any:
@@ -59,7 +64,7 @@ def load_study(name: str, scale: str) -> Study:
             raise UserError(f"study.{key} must be a whole number of at least 1, not {values[key]!r}.")
     if values["corpus_epochs"] is not None:
         _require_positive(values["corpus_epochs"], "study.corpus_epochs")
-    _known([values["equal"]], get_args(Budget), "study.equal")
+    _known([values["equal"]], get_args(definition.Budget), "study.equal")
     arms = _arms(path, values["arms"], values.pop("grid"))
     converted: dict[str, Any] = {
         "question": values["question"] or summary(path),
@@ -100,6 +105,35 @@ def _arms(path: Path, named: Any, grid: Any) -> dict[str, Settings]:
     return arms
 
 
+def grid_points(grid: Grid) -> dict[str, Settings]:
+    """Every combination of the values, by names such as "rate=0.15 unit=word".
+
+    An empty grid has one point, with no name.
+    """
+    size = 1
+    for key, values in grid.items():
+        if not isinstance(values, list | tuple | range) or not values:
+            raise UserError(f"A grid needs a list of values for {key}, not {values!r}.")
+        if (size := size * len(values)) > _MOST_POINTS:
+            raise UserError(f"A grid can have {_MOST_POINTS:,} points at most. Give it fewer values.")
+    endings = [key.rpartition(".")[2] for key in grid]
+    names = endings if len(set(endings)) == len(endings) else list(grid)
+    points = {}
+    for point in itertools.product(*grid.values()):
+        name = " ".join(f"{name}={_spelt(value)}" for name, value in zip(names, point, strict=True))
+        points[name] = dict(zip(grid, point, strict=True))
+    if len(points) < size:
+        raise UserError(f"The grid over {', '.join(grid)} lists a value twice. List each once.")
+    return points
+
+
+def _spelt(value: object) -> str:
+    # Commas are left to separate the names in --arms.
+    if isinstance(value, list | tuple):
+        return "+".join(map(_spelt, value))
+    return getattr(value, "__name__", str(value))
+
+
 def _settings(given: Any) -> Settings:
     def named(x: Any) -> Any:
         return tuple(map(named, x)) if isinstance(x, list | tuple) else reference_to(x) if callable(x) else x
@@ -130,7 +164,7 @@ def _claim(claim: Any, arms: dict[str, Settings]) -> Claim:
         needed = ", ".join(each.name for each in fields(Claim) if each.default is MISSING)
         raise UserError(f"study.claims must be a list of Claim({needed}), not of {claim!r}.")
     _known([claim.arm, claim.against], [*arms, CONTROL], "arm in study.claims")
-    _known([claim.direction], get_args(Direction), "direction of a claim")
+    _known([claim.direction], get_args(definition.Direction), "direction of a claim")
     _require_positive(claim.margin, "A claim's margin")
     return replace(claim, metrics=several(claim.metrics))
 

@@ -7,11 +7,11 @@ from typing import Any
 from bert_jax.config.overrides import BOOKKEEPING
 from bert_jax.errors import UserError
 from bert_jax.runs.folder import RunFolder
-from bert_jax.runs.ownership import OwnedFolder
+from bert_jax.runs.spec import RunSpec
 from bert_jax.storage import digest, read_versioned, write_json
 from bert_jax.studies.definition import Study
-from bert_jax.studies.grids import grid_points
-from bert_jax.studies.planning import Cell, Planner, Run
+from bert_jax.studies.loading import grid_points
+from bert_jax.studies.planning import Cell, Planner
 
 FORMAT_VERSION = 1
 MANIFEST = "study.json"
@@ -34,7 +34,7 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
     """Returns the path of a copy that no later or concurrent command will replace."""
     study, out = planner.study, planner.out
 
-    def relative(run: Run) -> str:
+    def relative(run: RunSpec) -> str:
         return run.folder.relative_to(out).as_posix()
 
     manifest = {
@@ -57,6 +57,7 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
                 "arm": cell.arm,
                 "seed": cell.seed,
                 "pretrain": cell.pretrain and relative(cell.pretrain),
+                "checkpoint": None if cell.pretrain else cell.model,
                 "finetune": {name: list(map(relative, runs)) for name, runs in cell.finetunes.items()},
             }
             for cell in cells
@@ -70,12 +71,12 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
 
 def _reused(cells: list[Cell]) -> dict[Path, str]:
     """The caveat of each run that other code made or began."""
-    runs = {run.folder: OwnedFolder(run.folder, run.plan) for cell in cells for run in cell.runs}
-    if not (others := [run for run in runs.values() if run.plan.reuse and run.has_other_code()]):
+    runs = {run.folder: RunFolder(run.folder, run) for cell in cells for run in cell.runs}
+    if not (others := [each for each in runs.values() if each.run.reuse and each.has_other_code()]):
         return {}
     text = (
         f"Other code made or began {len(others)} of the {len(runs)} runs, which were accepted with --reuse "
-        f"({others[0].code().difference(others[0].plan.code)})."
+        f"({others[0].code().difference(others[0].run.code)})."
     )
     return {run.path: text for run in others}
 

@@ -1,34 +1,29 @@
 """Expands a study into runs, each with its folder."""
 
+import functools
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from bert_jax.config.overrides import Overrides, override
+from bert_jax.config.sections import PretrainConfig
 from bert_jax.data.labelled import Columns
 from bert_jax.errors import UserError, unknown
+from bert_jax.hub.download import cached
 from bert_jax.outputs import refuse_inside
-from bert_jax.runs.estimates import step_flops, step_tokens
-from bert_jax.runs.finetune_plan import FinetunePlan, plan_finetuning
-from bert_jax.runs.ownership import OwnedFolder
-from bert_jax.runs.pretrain_plan import PretrainPlan, plan_pretraining
+from bert_jax.runs.finetune_plan import FinetuneSpec, plan_finetuning
+from bert_jax.runs.folder import RunFolder
+from bert_jax.runs.pretrain_plan import PretrainSpec, plan_pretraining, step_flops, step_tokens
+from bert_jax.runs.spec import RunSpec
 from bert_jax.studies.definition import CONTROL, Study
 from bert_jax.studies.folders import Folders
-from bert_jax.studies.grids import grid_points
-from bert_jax.studies.loading import several
+from bert_jax.studies.loading import grid_points, several
 
 _DOWNSTREAM = "finetune."
 _SEED_STRIDE = 1000  # between the fine-tuning seeds of neighbouring pretraining seeds
 _TIMING_STEPS = 50
-
-
-class Run(NamedTuple):
-    title: str
-    plan: PretrainPlan | FinetunePlan
-    folder: Path
-    after: Path | None = None  # the run that it starts from
-    arm: str = ""
 
 
 @dataclass(frozen=True)
@@ -37,12 +32,13 @@ class Cell:
 
     arm: str
     seed: int
-    pretrain: Run | None  # None for a finished checkpoint
-    finetunes: dict[str, list[Run]]  # by task: for each point of its grid, one for each fine-tuning seed
+    model: str  # what its fine-tuning starts from
+    pretrain: PretrainSpec | None  # None for a finished checkpoint
+    finetunes: dict[str, list[FinetuneSpec]]  # by task: each point of its grid at each fine-tuning seed
 
     @property
-    def runs(self) -> list[Run]:
-        tuning = [run for runs in self.finetunes.values() for run in runs]
+    def runs(self) -> list[RunSpec]:
+        tuning: list[RunSpec] = [run for runs in self.finetunes.values() for run in runs]
         return [self.pretrain, *tuning] if self.pretrain else tuning
 
 
@@ -79,8 +75,28 @@ class Planner:
     out: Path
     overrides: Overrides = field(default_factory=dict)
     columns: Columns = field(default_factory=Columns)
-    absent: tuple[str, ...] = ()  # hub models that a dry run does without
+    dry: bool = False  # downloads nothing
     reuse: bool = False  # accepts runs that other code made or began
+
+    @property
+    def seeds(self) -> range:
+        first = override(PretrainConfig(), {"seed": self._shared("seed", 0)}).seed
+        return range(first, first + self.study.seeds)
+
+    @functools.cached_property
+    def absent(self) -> tuple[str, ...]:
+        """The checkpoints, teachers and tokenizers that a dry run does without, as they are on the hub."""
+        layers = self.whole.pretrain, self.overrides, *self.whole.arms.values()
+        named = [(str(x.get(key)), key == "teacher") for x in layers for key in ("teacher", "tokenizer.kind")]
+        finished = [arm for arm in self.study.arms.values() if "checkpoint" in arm]
+        named += [(name, True) for arm in finished for name in checkpoints(arm, self.seeds)]
+        return tuple(
+            name
+            for name, with_weights in dict.fromkeys(named if self.dry else ())
+            if name.count("/") == 1
+            and not Path(name).expanduser().parent.exists()
+            and not cached(name, with_weights)
+        )
 
     def cells(self, step_seconds: dict[str, float] | None = None) -> list[Cell]:
         """Seed by seed, so that an unfinished study already has pairs to compare.
@@ -96,19 +112,20 @@ class Planner:
             plans[CONTROL] = self._within_budget(first, step_seconds).as_control()
 
         cells, folders = [], Folders(self.out)
-        for offset in range(self.study.seeds):
-            for arm, settings in arms.items():
-                if arm in plans:
-                    seed = plans[arm].config.seed + offset
-                    plan = replace(plans[arm], config=replace(plans[arm].config, seed=seed))
-                    folder = folders.find("pretrain", f"{arm}-seed{seed}", plan)
-                    start = Run(f"{arm}, seed {seed}", plan, folder, arm=arm)
-                    cells.append(Cell(arm, seed, start, self._finetunes(arm, settings, start, folders)))
-                elif offset == 0:
-                    cells.append(Cell(arm, 0, None, self._finetunes(arm, settings, None, folders)))
-        return cells
+        for offset, (arm, settings) in itertools.product(range(self.study.seeds), arms.items()):
+            if arm in plans:
+                seed = plans[arm].config.seed + offset
+                start = replace(_changed(plans[arm], {"seed": seed}), title=f"{arm}, seed {seed}", arm=arm)
+                start = folders.place(start, f"{arm}-seed{seed}")
+                cells.append(Cell(arm, seed, str(start.folder), start, {}))
+            elif has_seeds(settings):
+                model = checkpoints(settings, self.seeds)[offset]
+                cells.append(Cell(arm, self.seeds[offset], model, None, {}))
+            elif offset == 0:
+                cells.append(Cell(arm, 0, str(settings["checkpoint"]), None, {}))
+        return [replace(cell, finetunes=self._finetunes(cell, arms[cell.arm], folders)) for cell in cells]
 
-    def timing_runs(self) -> dict[str, Run]:
+    def timing_runs(self) -> dict[str, PretrainSpec]:
         """For a study at equal time: a few steps of each arm, to measure."""
         if self.study.equal != "time":
             return {}
@@ -117,11 +134,16 @@ class Planner:
             plan = self._pretraining(arm)
             steps = min(plan.config.train.steps or _TIMING_STEPS, _TIMING_STEPS)
             plan = _changed(plan, {"seed": 0, "train.steps": steps, "heldout.max_tokens": 512})
-            runs[arm] = Run(f"{arm}, timing", plan, folders.find("timing", arm, plan))
+            runs[arm] = folders.place(replace(plan, title=f"{arm}, timing"), arm, "timing")
         return runs
 
+    def _shared(self, key: str, default: Any) -> Any:
+        """A pretraining setting that also holds for an arm that pretrains nothing."""
+        return self.overrides.get(key, self.study.pretrain.get(key, default))
+
     def _refuse_idle_overrides(self, pretrains: bool) -> None:
-        if not pretrains and (idle := sorted(_stage(self.overrides, False).keys() - {"precision"})):
+        in_use = {"precision", "seed"} if any(map(has_seeds, self.study.arms.values())) else {"precision"}
+        if not pretrains and (idle := sorted(_stage(self.overrides, False).keys() - in_use)):
             raise UserError(
                 f"These arms pretrain nothing, so {idle[0]} would change nothing. "
                 "Fine-tuning settings start with `finetune.`."
@@ -129,7 +151,7 @@ class Planner:
         if not self.study.tasks and (idle := sorted(_stage(self.overrides, True))):
             raise UserError(f"The study has no downstream task, so finetune.{idle[0]} would change nothing.")
 
-    def _pretraining(self, arm: str) -> PretrainPlan:
+    def _pretraining(self, arm: str) -> PretrainSpec:
         study = self.study
         layers = [dict(study.pretrain), _stage(self.whole.arms[arm], False), _stage(self.overrides, False)]
         model = str(_take("preset", layers) or study.model)
@@ -139,9 +161,9 @@ class Planner:
         for layer in layers:
             if layer.get("tokenizer.kind") in self.absent:
                 del layer["tokenizer.kind"]
-        return replace(plan_pretraining(corpus, model, layers, self.columns), reuse=self.reuse)
+        return replace(plan_pretraining(corpus, model, layers, self.columns, self.absent), reuse=self.reuse)
 
-    def _within_budget(self, arm: str, step_seconds: dict[str, float] | None) -> PretrainPlan:
+    def _within_budget(self, arm: str, step_seconds: dict[str, float] | None) -> PretrainSpec:
         study, plan = self.study, self._pretraining(arm)
         if study.equal != "steps":
             first = next(iter(self.whole.arms))
@@ -150,29 +172,24 @@ class Planner:
                 raise UserError(f"A study at equal {study.equal} needs train.steps, not train.epochs.")
             cost: Callable[[Any], float] = step_tokens if study.equal == "tokens" else step_flops
             costs = step_seconds or {first: cost(baseline), arm: cost(plan.config)}
-            plan = _changed(
-                plan, {"train.steps": max(1, round(baseline.train.steps * costs[first] / costs[arm]))}
-            )
+            steps = round(baseline.train.steps * costs[first] / costs[arm])
+            plan = _changed(plan, {"train.steps": max(1, steps)})
         config = plan.config
         if study.corpus_epochs and config.train.steps and config.data.max_tokens is None:
             tokens = config.train.steps * step_tokens(config) // study.corpus_epochs
             plan = _changed(plan, {"data.max_tokens": max(tokens, config.data.max_length)})
         return plan
 
-    def _finetunes(
-        self, arm: str, settings: Overrides, start: Run | None, folders: Folders
-    ) -> dict[str, list[Run]]:
+    def _finetunes(self, cell: Cell, settings: Overrides, folders: Folders) -> dict[str, list[FinetuneSpec]]:
+        arm, model, seed, start = cell.arm, cell.model, cell.seed, cell.pretrain
         if start is None:
             if others := sorted(_stage(settings, False).keys() - {"checkpoint"}):
                 raise UserError(f"The arm {arm} is a finished checkpoint, so it can't set {others[0]}.")
-            model, seed = str(settings["checkpoint"]), 0
-            identity = model if model in self.absent else None
-            precision = self.overrides.get("precision", self.study.pretrain.get("precision", "auto"))
+            identity, precision = model if model in self.absent else None, self._shared("precision", "auto")
         else:
-            model, identity = str(start.folder), OwnedFolder(start.folder, start.plan).stamp()
-            seed, precision = start.plan.config.seed, start.plan.config.precision
-        pieces = start.plan.config.model.own_pieces if start else {}  # type: ignore[union-attr]
-        found: dict[str, list[Run]] = {}
+            identity, precision = RunFolder(start.folder, start).stamp(), start.config.precision
+        pieces, parent = (start.config.model.own_pieces, start.folder) if start else ({}, None)
+        found: dict[str, list[FinetuneSpec]] = {}
         for name, task in self.study.tasks.items():
             if both := sorted(self.grid(name).keys() & _stage(settings, True).keys()):
                 raise UserError(
@@ -186,11 +203,10 @@ class Planner:
                 )
                 for repeat in range(self.study.finetune_seeds if task.train else 1):
                     config = replace(plan.config, seed=plan.config.seed + seed * _SEED_STRIDE + repeat)
-                    seeded = replace(plan, config=config, reuse=self.reuse)
-                    folder = folders.find("finetune", f"{arm}-seed{seed}-{name}-{repeat}", seeded)
-                    title = ", ".join(filter(None, [start.title if start else arm, name, label]))
+                    title = ", ".join(filter(None, [arm, f"seed {seed}" * has_seeds(settings), name, label]))
                     title += f", repeat {repeat}" * (self.study.finetune_seeds > 1)
-                    found.setdefault(name, []).append(Run(title, seeded, folder, start and start.folder, arm))
+                    run = replace(plan, config=config, reuse=self.reuse, title=title, parent=parent, arm=arm)
+                    found.setdefault(name, []).append(folders.place(run, f"{arm}-seed{seed}-{name}-{repeat}"))
         return found
 
     def grid(self, task: str) -> dict[str, list[Any]]:
@@ -199,7 +215,24 @@ class Planner:
         return {key: values for key, values in self.study.tasks[task].grid.items() if key not in fixed}
 
 
-def _changed(plan: PretrainPlan, settings: Overrides) -> PretrainPlan:
+def has_seeds(arm: Overrides) -> bool:
+    """All arms have, but one that is a single checkpoint."""
+    return isinstance(named := arm.get("checkpoint", ()), list | tuple) or "{seed}" in str(named)
+
+
+def checkpoints(arm: Overrides, seeds: range) -> list[str]:
+    """One for each seed."""
+    if not isinstance(named := arm["checkpoint"], list | tuple):
+        return [str(named).replace("{seed}", str(seed)) for seed in seeds]
+    if len(set(map(str, named[: len(seeds)]))) < len(seeds):
+        raise UserError(
+            f"{len(seeds)} seeds need as many different checkpoints, not {', '.join(map(str, named))}. "
+            "List more, or lower --seeds."
+        )
+    return list(map(str, named))
+
+
+def _changed(plan: PretrainSpec, settings: Overrides) -> PretrainSpec:
     return replace(plan, config=override(plan.config, settings))
 
 

@@ -18,8 +18,8 @@ from bert_jax.errors import Interrupted, UserError
 from bert_jax.process import tune_process
 from bert_jax.progress import showing
 from bert_jax.runs.execute import execute
+from bert_jax.runs.spec import RunSpec
 from bert_jax.studies.executor import pending
-from bert_jax.studies.planning import Run
 from bert_jax.studies.slurm_file import Cluster, Resources
 from bert_jax.studies.slurm_queue import JOBS, Job, job_name, queued_jobs
 
@@ -31,7 +31,7 @@ _LONGEST_GRACE_SECONDS = 600
 _LONGEST_PAUSE_SECONDS = 60
 
 
-def submit(runs: list[Run], cluster: Cluster, out: Path) -> None:
+def submit(runs: list[RunSpec], cluster: Cluster, out: Path) -> None:
     """Those that have no job yet. A fine-tuning job waits for its pretraining's."""
     if "%" in str(out.resolve()):
         raise UserError(f"Slurm would misread the % in {out.resolve()}. Choose another --out.")
@@ -40,15 +40,13 @@ def submit(runs: list[Run], cluster: Cluster, out: Path) -> None:
         ids = {name: job.id for name, job in _settled_jobs(out).items()}
         for run in pending(runs):  # after the queue was read: a job that has left it has its result by now
             if run.folder.name not in ids:
-                resources = cluster.resources(run.plan)
-                ids[run.folder.name] = _submit(
-                    run, resources, out, ids.get(run.after.name) if run.after else None
-                )
+                after = ids.get(run.parent.name) if run.parent else None
+                ids[run.folder.name] = _submit(run, cluster.resources(run), out, after)
                 submitted += 1
     logger.info(f"Submitted {submitted} job(s). Their logs are in {out / JOBS}.")
 
 
-def wait(runs: list[Run], out: Path) -> None:
+def wait(runs: list[RunSpec], out: Path) -> None:
     logger.info(f"Waiting for Slurm. Ctrl-C leaves the jobs running, and `cancel {out}` stops them.")
     total, pause = len(runs), 1.0
     while True:
@@ -62,7 +60,12 @@ def wait(runs: list[Run], out: Path) -> None:
         runs = pending(runs)
         logger.info(f"{total - len(runs)} of {total} runs have ended.")
         if not any(run.folder.name in queued for run in runs):
-            return
+            break
+    if runs:
+        raise UserError(
+            f"The jobs of {len(runs)} run(s) failed or were cancelled. The first one's log is in "
+            f"{out / JOBS / runs[0].folder.name}. The same command submits them again."
+        )
 
 
 def _settled_jobs(out: Path) -> dict[str, Job]:
@@ -76,7 +79,7 @@ def _settled_jobs(out: Path) -> dict[str, Job]:
     raise UserError(f"Job {ending[0]} is stuck in the state COMPLETING. Ask the cluster's administrator.")
 
 
-def _submit(run: Run, resources: Resources, out: Path, after: str | None) -> str:
+def _submit(run: RunSpec, resources: Resources, out: Path, after: str | None) -> str:
     # A checkout is not installed, and compute nodes are often offline: all was downloaded before.
     package = shlex.quote(str(Path(bert_jax.__file__).parents[1]))
     exports = f"export HF_HUB_OFFLINE=1 PYTHONPATH={package}${{PYTHONPATH:+:$PYTHONPATH}}"
@@ -117,7 +120,7 @@ def _submit(run: Run, resources: Resources, out: Path, after: str | None) -> str
 class _Task:
     """What each process of a job does."""
 
-    run: Run
+    run: RunSpec
     gpus: int
 
     def __call__(self) -> None:
@@ -125,7 +128,7 @@ class _Task:
         tune_process()
         try:
             with showing():
-                execute(self.run.plan, self.run.folder, self.run.title)
+                execute(self.run, self.run.folder, self.run.title)
         except Interrupted as stop:
             print(stop, flush=True)
             if stop.signal == signal.SIGUSR2:  # notice of the time limit or of preemption: submitit requeues

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bert_jax.errors import UserError, unknown
-from bert_jax.runs.finetune_plan import FinetunePlan
-from bert_jax.runs.pretrain_plan import PretrainPlan
+from bert_jax.runs.spec import RunSpec
 
 _TIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 _LEAST_MINUTES = 5
@@ -46,9 +45,8 @@ class Cluster(NamedTuple):
     pretrain: Resources
     finetune: Resources
 
-    def resources(self, plan: PretrainPlan | FinetunePlan) -> Resources:
-        trains = isinstance(plan, PretrainPlan) and not plan.untrained
-        return self.pretrain if trains else self.finetune
+    def resources(self, run: RunSpec) -> Resources:
+        return self.pretrain if run.pretrains else self.finetune
 
 
 def read_slurm_file(path: Path) -> Cluster:

@@ -6,19 +6,18 @@ import logging.handlers
 import multiprocessing
 import os
 import signal
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
+from bert_jax.data.workers import follow_parent
 from bert_jax.errors import Interrupted, UserError
 from bert_jax.process import tune_process
 
 logger = logging.getLogger(__name__)
 
 Environment = dict[str, str]
-Submit = Callable[[Callable[[Any], None], Any], Future]
 
 _MOST_CPU_WORKERS = 4  # each takes up to a gigabyte
 # NPROC is XLA's number of threads. Sums are then split alike, and results equal, on any number of cores.
@@ -27,11 +26,8 @@ _MEMORY_FRACTION, _PREALLOCATE = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_P
 _SHARED_MEMORY = 0.8  # of a GPU, among its workers; each also needs some outside JAX's allocator
 
 
-def memory_share(environments: list[Environment]) -> float:
-    """The part of a device that each worker has."""
-    return (
-        float(environments[0].get(_MEMORY_FRACTION, _SHARED_MEMORY)) / _SHARED_MEMORY if environments else 1
-    )
+def share_a_gpu(environments: list[Environment]) -> bool:
+    return any(_MEMORY_FRACTION in environment for environment in environments)
 
 
 @contextlib.contextmanager
@@ -56,9 +52,7 @@ def worker_environments(
     if platforms[0] != "gpu":
         return []
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = (
-        visible.split(",")[: len(platforms)] if visible else [str(index) for index in range(len(platforms))]
-    )
+    gpus = visible.split(",")[: len(platforms)] if visible else list(map(str, range(len(platforms))))
     divisors = [count for count in range(1, len(gpus) + 1) if len(gpus) % count == 0]
     if wanted is not None and wanted not in divisors:
         if wanted % len(gpus):
@@ -77,21 +71,21 @@ def worker_environments(
 
 
 @contextlib.contextmanager
-def start_workers(environments: list[Environment]) -> Iterator[Submit]:
+def start_workers(environments: list[Environment]) -> Iterator[ProcessPoolExecutor | None]:
     """On an error or a signal, all workers checkpoint and stop."""
     if not environments:
-        yield _run_here
+        yield None
         return
     context = multiprocessing.get_context("spawn")
     log, unused = context.Queue(), context.SimpleQueue()
     for environment in environments:
         unused.put(environment)
-    relay = threading.Thread(target=_relay, args=(log,), daemon=True)
+    relay = logging.handlers.QueueListener(log, logging.getLogger("bert_jax"))  # type: ignore[arg-type]
     relay.start()
-    pool = ProcessPoolExecutor(len(environments), context, _start_worker, (log, unused))
+    pool = ProcessPoolExecutor(len(environments), context, _start_worker, (log, unused, os.getpid()))
     handlers = {number: signal.signal(number, _interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield lambda function, item: pool.submit(_until_interrupted, function, item)
+        yield pool
     except BrokenProcessPool:
         _stop_workers()
         raise UserError("A worker was killed, perhaps for memory. Run again, with fewer --workers.") from None
@@ -102,15 +96,7 @@ def start_workers(environments: list[Environment]) -> Iterator[Submit]:
         pool.shutdown(cancel_futures=True)
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    log.put(None)
-    relay.join()
-
-
-def _run_here(function: Callable[[Any], None], item: Any) -> Future:
-    future: Future = Future()
-    function(item)
-    future.set_result(None)
-    return future
+    relay.stop()
 
 
 def _interrupt(number: int, frame: Any) -> None:
@@ -130,30 +116,10 @@ def _stop_workers() -> None:
             worker.kill()
 
 
-def _relay(log: Any) -> None:
-    for record in iter(log.get, None):
-        logging.getLogger(record.name).handle(record)
-
-
-def _start_worker(log: Any, unused: Any) -> None:
+def _start_worker(log: Any, unused: Any, parent: int) -> None:
     os.environ.update(unused.get())
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    follow_parent(parent)
     package = logging.getLogger("bert_jax")
     package.setLevel(logging.INFO)
     package.handlers, package.propagate = [logging.handlers.QueueHandler(log)], False
     tune_process()
-
-
-def _until_interrupted(function: Callable[[Any], None], item: Any) -> None:
-    try:
-        function(item)
-    except Interrupted:  # the pool would keep this process alive, waiting for more work
-        os._exit(1)
-
-
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)

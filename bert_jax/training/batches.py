@@ -1,10 +1,9 @@
 """Builds the packed batch of each step, ahead of the devices. Each host builds only its share."""
 
-import collections
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,22 +14,16 @@ from bert_jax.data.packing import Batch, Shape, as_part, fill_rows, pack, place_
 from bert_jax.data.randomness import address, stream
 from bert_jax.data.shapes import Costs, training_shape
 from bert_jax.data.snug_shapes import pack_snugly, snug_shapes
+from bert_jax.data.workers import in_order
 from bert_jax.training import hosts
-from bert_jax.training.job import Drawn, Job
 from bert_jax.training.parallel import JitStep
+from bert_jax.training.run import LiveRun
 from bert_jax.training.step import StepInputs
 
-Built = TypeVar("Built")
+Work = tuple[int, float]  # one run's tokens and FLOPs in a step
 
 _STEPS_AHEAD = 3
 _SAMPLE_STEPS, _SAMPLE_TOKENS = 48, 1_000_000
-
-
-class Work(NamedTuple):
-    """One run's in a step."""
-
-    tokens: int  # padding not counted
-    flops: float
 
 
 class Step(NamedTuple):
@@ -38,7 +31,7 @@ class Step(NamedTuple):
 
     batch: Batch
     inputs: StepInputs
-    work: tuple[Work, ...]
+    work: list[Work]
 
 
 class _Phase(NamedTuple):
@@ -60,30 +53,28 @@ class _Share(NamedTuple):
 
 
 class Batches:
-    def __init__(self, jobs: Sequence[Job], step: JitStep) -> None:
-        """The jobs have one `program`, and all take the shapes that suit the first."""
-        self.jobs, self.step, job = jobs, step, jobs[0]
-        self.source, self.config, self.steps, self.seed = job.source, job.config, job.steps, job.seed
-        longest_from, self._frozen = job.longest_from, step.place_frozen(job.objective.frozen())
-        self._dropout_streams = np.concatenate([stream("dropout", job.seed) for job in jobs])
+    def __init__(self, runs: Sequence[LiveRun], step: JitStep) -> None:
+        """The runs have one `program`, and all take the shapes that suit the first."""
+        self.runs, self.step, run = runs, step, runs[0]
+        self.source, self.config, self.steps, self.seed = run.source, run.config, run.steps, run.seed
+        self._frozen = step.place_frozen(run.objective.frozen())
+        self._dropout_streams = np.concatenate([stream("dropout", run.seed) for run in runs])
         # Runs with the same data and seed have the same batches, which the first of them builds.
-        draws = [(job.data, job.seed) for job in jobs]
+        draws = [(run.data, run.seed) for run in runs]
         self._builders = [draws.index(draw) for draw in draws]
         self._host, self._hosts = hosts.index(), hosts.count()
         self._local_devices = step.devices // self._hosts
-        ends = [*list(longest_from)[1:], self.steps]
-        self._phases = [
-            self._plan(range(first, end), longest)
-            for (first, longest), end in zip(longest_from.items(), ends, strict=True)
-        ]
+        switch, short = min(run.short_phase[0], run.steps), run.short_phase[1]
+        phases = (range(switch), short), (range(switch, run.steps), run.longest)
+        self._phases = [self._plan(numbers, longest) for numbers, longest in phases if numbers]
 
     def _plan(self, numbers: range, longest: int) -> _Phase:
         def sample(number: int) -> Examples:
             # Under a fixed seed, so that all seeds get one shape and share a compilation.
             return replace(_whole(self.source(number, 0)), extras={})
 
-        model, config = self.jobs[0].objective.model, self.config
-        costs = shard_costs(model.spec, longest, model.backend)
+        model, config = self.runs[0].objective.model, self.config
+        costs, features = shard_costs(model.spec, longest, model.backend), model.heads.features
 
         def plan() -> tuple[int, list[list[int]]]:
             samples = [sample(numbers[0])]
@@ -94,12 +85,8 @@ class Batches:
             shape, capacity = training_shape(
                 samples, longest, costs, self.step.devices, config.accumulation, config.packing
             )
-            is_plain = len(self.jobs) == self.step.devices == 1 and config.packing and not config.accumulation
-            snug = (
-                snug_shapes(samples, shape, costs, len(numbers))
-                if is_plain and not model.heads.features
-                else []
-            )
+            is_plain = len(self.runs) == self.step.devices == 1 and config.packing and not config.accumulation
+            snug = snug_shapes(samples, shape, costs, len(numbers)) if is_plain and not features else []
             return capacity, [list(map(int, astuple(each))) for each in (shape, *snug)]
 
         capacity, sizes = hosts.ask_writer(plan)
@@ -107,35 +94,23 @@ class Batches:
         return _Phase(numbers[0], shape, capacity, costs, snug)
 
     def starting_at(self, first: int) -> Generator[Step, None, None]:
-        if self._hosts == 1:
-            yield from self._ahead(self._build_whole, first)
-        else:
-            # Hosts talk in the caller's thread only, so that they keep to one order.
-            yield from map(self._join_shares, self._ahead(self._build_share, first))
-
-    def _ahead(self, build: Callable[[int], Built], first: int) -> Generator[Built, None, None]:
+        build: Any = self._build_whole if self._hosts == 1 else self._build_share
         with ThreadPoolExecutor(1) as pool:
-            ahead: collections.deque = collections.deque()
-            for number in range(first, self.steps):
-                ahead.append(pool.submit(build, number))
-                if len(ahead) > _STEPS_AHEAD:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
+            built = in_order(pool, build, range(first, self.steps), _STEPS_AHEAD)
+            # Hosts talk in the caller's thread only, so that they keep to one order.
+            yield from built if self._hosts == 1 else map(self._join_shares, built)
 
     def _build_whole(self, number: int) -> Step:
         packed, work, phase = {}, {}, self._phase(number)
         for index in set(self._builders):
-            job = self.jobs[index]
-            examples = _whole(job.source(number, job.seed))
+            run = self.runs[index]
+            examples = _whole(run.source(number, run.seed))
             snug = pack_snugly(examples, phase.snug, phase.shape, phase.costs) if phase.snug else None
             packed[index] = snug or self._pack(examples, number)
-            work[index] = _work(job, examples.lengths, np.count_nonzero(packed[index].target_ids))
+            work[index] = _work(run, examples.lengths, np.count_nonzero(packed[index].target_ids))
         batches = [packed[index] for index in self._builders]
         shards = max(len(batch.tokens) for batch in batches)
-        return self._place(
-            batches, number, shards, tuple(work[index] for index in self._builders), snug is not None
-        )
+        return self._place(batches, number, shards, [work[x] for x in self._builders], snug is not None)
 
     def _build_share(self, number: int) -> _Share:
         drawn = self.source(number, self.seed)
@@ -155,9 +130,8 @@ class Batches:
             target_counts[share.hosts == host] = counts
         batch = as_part(batch, np.flatnonzero(share.hosts == self._host), target_counts, share.lengths.sum())
         batch = widen(batch, example_slots, target_slots)
-        return self._place(
-            [batch], share.number, shards, (_work(self.jobs[0], share.lengths, target_counts.sum()),)
-        )
+        work = _work(self.runs[0], share.lengths, target_counts.sum())
+        return self._place([batch], share.number, shards, [work])
 
     def _phase(self, number: int) -> _Phase:
         return next(phase for phase in reversed(self._phases) if phase.first <= number)
@@ -168,7 +142,7 @@ class Batches:
         return pack(examples, rows, shape, self._local_devices)
 
     def _place(
-        self, batches: list[Batch], number: int, shards: int, work: tuple[Work, ...], is_snug: bool = False
+        self, batches: list[Batch], number: int, shards: int, work: list[Work], is_snug: bool = False
     ) -> Step:
         """`shards` is the most that any host or run has."""
         used, phase = shards // self._local_devices, self._phase(number)
@@ -180,11 +154,11 @@ class Batches:
         else:
             room, in_use = used + -used % phase.capacity, np.int32(used)
         room *= self._local_devices
-        runs = slice(None) if len(batches) > 1 else 0
-        batch = batches[0].map(lambda *arrays: _padded(arrays, room)[runs], *batches[1:])
+        axis = slice(None) if len(batches) > 1 else 0
+        batch = batches[0].map(lambda *arrays: _padded(arrays, room)[axis], *batches[1:])
         dropout_keys = address(self._dropout_streams, number).astype(np.uint32)
-        rates = np.array([learning_rate(job.config, number, self.steps) for job in self.jobs], np.float32)
-        inputs = StepInputs(in_use, dropout_keys[runs], rates[runs], self._frozen)
+        rates = np.array([learning_rate(run.config, number, self.steps) for run in self.runs], np.float32)
+        inputs = StepInputs(in_use, dropout_keys[axis], rates[axis], self._frozen)
         return Step(self.step.place_batch(batch), inputs, work)
 
 
@@ -197,9 +171,9 @@ def _padded(arrays: Sequence[np.ndarray], shards: int) -> np.ndarray:
     return padded
 
 
-def _work(job: Job, lengths: np.ndarray, targets: int | np.integer) -> Work:
-    return Work(int(lengths.sum()), job.flops(lengths, int(targets)) if job.flops else 0.0)
+def _work(run: LiveRun, lengths: np.ndarray, targets: int | np.integer) -> Work:
+    return int(lengths.sum()), run.flops(lengths, int(targets))
 
 
-def _whole(drawn: Drawn) -> Examples:
+def _whole(drawn: Any) -> Examples:
     return drawn if isinstance(drawn, Examples) else drawn.take(np.arange(len(drawn.lengths)))

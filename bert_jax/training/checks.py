@@ -4,6 +4,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -18,14 +19,16 @@ from bert_jax.config.overrides import references
 from bert_jax.config.pieces import blaming, broken
 from bert_jax.config.references import is_reference, load_reference
 from bert_jax.config.schedules import learning_rate
-from bert_jax.config.sections import PretrainConfig, TrainConfig
+from bert_jax.config.sections import FinetuneConfig, PretrainConfig, TrainConfig
+from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.data.examples import Examples, Slices, assemble
 from bert_jax.data.packing import Batch, Shape, fill_rows, pack
 from bert_jax.data.randomness import address, stream
 from bert_jax.data.scored import Sample
 from bert_jax.errors import UserError
 from bert_jax.evaluators.heldout import Heldout, heldout_metrics
-from bert_jax.models.initialization import init_params
+from bert_jax.models.initialization import init_params, param_shapes
+from bert_jax.models.model import Transformer
 from bert_jax.objectives.base import Objective
 from bert_jax.training.optimizers import Optimizer
 
@@ -40,23 +43,31 @@ def check_pretraining(objective: Objective, config: PretrainConfig) -> None:
     with blaming(*references(config).values()):
         shard, params = _made_up_shard(objective, config), init_params(objective.model, 0)
         params = with_own_heads(objective, config, params)
-        check_optimizer(config.train, params)
+        _check_optimizer(config.train, params)
         if objective.spec.own_pieces:
             _check_examples_stay_apart(objective, params, shard)
         if is_reference(config.objective):
             _check_loss(objective, params, shard)
         if is_reference(config.objective) or config.heldout.evaluators:
-            counts, sample = (
-                np.ones(objective.spec.vocab_size),
-                functools.partial(_made_up, objective, config),
-            )
-            heldout = Heldout(
-                objective.model, params, objective.tokenizer, counts, sample, config.data.format
-            )
+            given = np.ones(objective.spec.vocab_size), functools.partial(_made_up, objective, config)
+            heldout = Heldout(objective.model, params, objective.tokenizer, *given, config.data.format)
             heldout_metrics(objective.evaluate, config.heldout.evaluators, heldout)
 
 
-def check_optimizer(config: TrainConfig, params: Params) -> None:
+def check_finetuning(config: FinetuneConfig, spec: EncoderSpec) -> None:
+    """On the weights of all the heads that a task might train."""
+    if references(config) or config.train.rate_scales + config.train.decay_scales:
+        features = config.features.layers if config.freeze else ""
+        heads = HeadSpec(classifier="example", num_outputs=2, features=features, lstm_size=2 * config.freeze)
+        _check_optimizer(replace(config.train, learning_rate=1.0), abstract_params(Transformer(spec, heads)))
+
+
+def abstract_params(model: Transformer) -> Params:
+    shapes = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in param_shapes(model).items()}
+    return unflatten_dict(shapes, sep="/")
+
+
+def _check_optimizer(config: TrainConfig, params: Params) -> None:
     """`params` may be shapes alone."""
     with blaming(*references(config).values()):
         optimizer = Optimizer.of(config).at(jnp.float32(1))
@@ -83,12 +94,9 @@ def with_own_heads(objective: Objective, config: PretrainConfig, params: Params)
 def _made_up(objective: Objective, config: PretrainConfig, input_format: str) -> Sample:
     tokenizer, size = objective.tokenizer, (min(config.data.max_length, 32) - 4) // 2
     ordinary = np.setdiff1d(np.arange(tokenizer.vocab_size), tokenizer.special_ids)
-    ids, starts = (
-        np.random.default_rng(0).choice(ordinary, (_EXAMPLES + 1) * size),
-        size * np.arange(_EXAMPLES),
-    )
+    ids = np.random.default_rng(0).choice(ordinary, (_EXAMPLES + 1) * size)
     lengths, is_pair = np.full(_EXAMPLES, size), input_format.endswith("-pair")
-    parts = [Slices(ids, starts + shift, lengths) for shift in (0, size)]
+    parts = [Slices(ids, size * np.arange(_EXAMPLES) + shift, lengths) for shift in (0, size)]
     examples = assemble(tokenizer.template, *parts[: 1 + is_pair])
     labels = np.zeros(_EXAMPLES, np.int32) if is_pair else None
     examples = Examples(examples.tokens, examples.segments, examples.bounds, labels=labels)

@@ -7,8 +7,10 @@ when a host fails, and this one can. So hosts meet here before each program that
 import contextlib
 import itertools
 import json
+import os
 import signal
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -18,6 +20,9 @@ from bert_jax.errors import DivergedError, Interrupted, UserError
 Value = TypeVar("Value")
 
 _POLL_MILLISECONDS = 500
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+# How long a host that ends waits for the others. Past it, JAX ends them all.
+_PARTING = {"shutdown_timeout_seconds": 60}
 _run_numbers = itertools.count()
 
 
@@ -131,3 +136,51 @@ def require_same(what: str, value: Any) -> None:
                 f"The hosts differ in {what}: process 0 has {values[0]} and process {other} has {theirs}. "
                 "Run the same command on machines of one kind."
             )
+
+
+def joined() -> contextlib.AbstractContextManager[None]:
+    """`together` with the hosts that the environment names, if any. It must precede any use of a device."""
+    if (options := joining_options(os.environ)) is None and "jax" not in sys.modules:
+        return contextlib.nullcontext()
+    import jax
+    from jax._src.distributed import global_state as state  # JAX has no public name for the client
+
+    if options is not None and not jax.distributed.is_initialized():
+        # That service would swallow SIGTERM outside training, where it should end the process.
+        jax.config.update("jax_enable_preemption_service", False)
+        jax.distributed.initialize(**options)
+    if state.client is None or state.num_processes == 1:
+        return contextlib.nullcontext()
+    return together(state.client, state.process_id, state.num_processes)
+
+
+def joining_options(environment: Mapping[str, str]) -> dict[str, Any] | None:
+    """The arguments of `jax.distributed.initialize`, or None for a process on its own."""
+    address = environment.get("BERT_JAX_COORDINATOR")
+    if address == "auto":
+        return dict(_PARTING)
+    count, index, devices = (
+        environment.get(f"BERT_JAX_{name}", "").strip()
+        for name in ("PROCESSES", "PROCESS_ID", "LOCAL_DEVICES")
+    )
+    if not address and count in ("", "1"):
+        return None
+    host, _, port = (address or "").rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 65536):
+        raise UserError(f"BERT_JAX_COORDINATOR must be the host:port of process 0, or auto, not {address!r}.")
+    if not (count.isdecimal() and index.isdecimal() and int(index) < int(count)):
+        raise UserError(
+            "BERT_JAX_PROCESSES must be the number of processes and BERT_JAX_PROCESS_ID this one's, "
+            f"counted from 0, not {count!r} and {index!r}."
+        )
+    ids = devices.replace(",", " ").split()
+    if not all(map(str.isdecimal, ids)):
+        raise UserError(f"BERT_JAX_LOCAL_DEVICES must be ids such as 0,1, not {devices!r}.")
+    return _PARTING | {
+        "coordinator_address": address,
+        "coordinator_bind_address": address if host in _LOOPBACK else None,
+        "num_processes": int(count),
+        "process_id": int(index),
+        "local_device_ids": [int(each) for each in ids] or None,
+        "cluster_detection_method": "deactivate",
+    }

@@ -1,10 +1,11 @@
-"""The one training loop. It drives a list of runs, which take each step together."""
+"""The one training loop. It drives a group of runs, which take each step together."""
 
 import contextlib
+import gc
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
@@ -12,153 +13,197 @@ from typing import Any
 import jax
 
 from bert_jax.backend import Params
+from bert_jax.backend.hardware import peak_flops
 from bert_jax.training import hosts
-from bert_jax.training.batches import Batches
+from bert_jax.training.batches import Batches, Work
 from bert_jax.training.checkpoints import Checkpoints
-from bert_jax.training.job import Job, Progress
-from bert_jax.training.ledger import Account, Ledger
+from bert_jax.training.groups import even_size, is_out_of_memory
 from bert_jax.training.monitor import Monitor
 from bert_jax.training.optimizers import Optimizer
-from bert_jax.training.parallel import JitStep, parallel_step
+from bert_jax.training.parallel import parallel_step, runs_that_fit
+from bert_jax.training.run import LiveRun, Progress
 from bert_jax.training.signals import StopRequest, deferring_signals, stopped
-from bert_jax.training.step import State
+from bert_jax.training.step import Metrics, State
 
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 _THREADS = 8
-
-Trained = tuple[Params, Progress]
-
-
-def train(job: Job, params: Params) -> Trained:
-    """Trains from `params`, or from the folder's newest checkpoint. Returns weights on the host."""
-    (trained,) = train_together([job], [params])
-    assert trained is not None
-    return trained
+_SPARE_TOKENS = 1.15  # padding, and steps that are longer than the last
 
 
-def train_together(jobs: Sequence[Job], params: Sequence[Params]) -> list[Trained | None]:
-    """The jobs must have one `program` and resume at one step. The weights of several stay on a device.
-
-    A run that diverges gives None. If all do, the last one's error is raised.
-    """
-    first = jobs[0]
-    config, objective = first.config, first.objective
-    hosts.require_same(
-        "devices and precision", f"{jax.local_device_count()} devices in {objective.model.precision}"
-    )
-    step = parallel_step(objective, Optimizer.of(config), config.parallel, config.shard, len(jobs) > 1)
-    batches = Batches(jobs, step)
-    checkpoints = [Checkpoints(job.folder) for job in jobs]
-    state, progresses = _starting_point(jobs, params, step, checkpoints)
-
-    with deferring_signals() as stop:
+def train(runs: list[LiveRun], most: int | None = None) -> None:
+    """Until each has finished or diverged. `most` runs go at once, by default as many as fit."""
+    while runs := [run for run in runs if not run.ended]:
+        group = _next_group(runs, most)
         try:
-            with contextlib.ExitStack() as monitors:
-                accounts = []
-                for job, saved, progress in zip(jobs, checkpoints, progresses, strict=True):
-                    monitor = Monitor(job.folder, job.title, progress.step, job.steps)
-                    monitors.callback(monitor.close)
-                    accounts.append(Account(job, saved, progress, monitor))
-                ledger = Ledger(accounts, step.fetch)
-                state = _take_steps(ledger, state, step, batches, stop)
-        finally:
-            for saved in () if stop.is_urgent else checkpoints:
-                saved.wait()
-        weights = {account.job.folder: each for account, each in _sound(ledger, step, state.params)}
-    # After the handlers are gone, so that no signal falls between.
-    if signal := max(hosts.gather(stop.signal)):
-        raise stopped(_title(jobs), signal, max(progress.step for progress in progresses))
-    return [None if each.failure else (weights[each.job.folder], each.progress) for each in accounts]
+            _Loop(group).train()
+        except Exception as error:
+            if len(group) == 1 or not is_out_of_memory(error):
+                raise
+            most = (len(group) + 1) // 2
+            logger.warning(f"{len(group)} runs don't fit in memory. They carry on in groups of up to {most}.")
+        else:
+            continue
+        gc.collect()  # frees the group's arrays
 
 
-def side_by_side(function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
+def _next_group(runs: list[LiveRun], most: int | None) -> list[LiveRun]:
+    """The first run, with others that have its program and resume at its step."""
+    first, model = runs[0], runs[0].objective.model
+    if len(alike := [run for run in runs if run.program == first.program]) == 1:
+        return alike
+    steps = {run: Checkpoints(run.folder).newest_sound() for run in alike}
+    alike = [run for run in alike if steps[run] == steps[first]]
+    tokens = _SPARE_TOKENS * int(first.source(first.steps - 1, first.seed).lengths.sum())
+    most = most or runs_that_fit(model.spec, first.longest, tokens, model.precision)
+    return alike[: even_size(len(alike), most)]
+
+
+class _Loop:
+    def __init__(self, runs: list[LiveRun]) -> None:
+        self.runs, config, objective = runs, runs[0].config, runs[0].objective
+        self.title, precision = runs[0].title, objective.model.precision
+        if several := len(runs) > 1:
+            logger.info(f"{self.title}: training together with {len(runs) - 1} more.")
+            self.title += f" and {len(runs) - 1} more"
+        hosts.require_same("devices and precision", f"{jax.local_device_count()} devices in {precision}")
+        self.step = parallel_step(objective, Optimizer.of(config), config.parallel, config.shard, several)
+        self.batches, self.peak_flops = Batches(runs, self.step), peak_flops(precision)
+        # A step's metrics are read only once the next is under way, so that the devices never wait.
+        self.unread: tuple[list[Work], Metrics] | None = None
+        self.since = time.perf_counter()
+
+    def train(self) -> None:
+        state = self._initial_state()
+        with deferring_signals() as stop:
+            try:
+                with contextlib.ExitStack() as monitors:
+                    for run in self.runs:
+                        run.monitor = Monitor(run.folder, run.title, run.progress.step, run.steps)
+                        monitors.callback(run.monitor.close)
+                    state = self._take_steps(state, stop)
+            finally:
+                for run in () if stop.is_urgent else self.runs:
+                    run.checkpoints.wait()
+            trained = list(self._finite(state.params))
+        # After the handlers are gone, so that no signal falls between.
+        if signal := max(hosts.gather(stop.signal)):
+            raise stopped(self.title, signal, max(run.progress.step for run in self.runs))
+        del state
+        _side_by_side(_finish, trained)
+
+    def _initial_state(self) -> State:
+        params, restored = [run.params for run in self.runs], []
+        for run in self.runs:
+            run.checkpoints, run.progress = Checkpoints(run.folder), Progress()
+            if found := run.checkpoints.restore(lambda: self.step.abstract_state(params[0])):
+                restored.append(found[0])
+                run.progress = Progress(**found[1])
+        hosts.meet()
+        if not restored:
+            return self.step.initial_state(*params)
+        (step,) = {run.progress.step for run in self.runs}
+        logger.info(f"{self.title}: resuming after step {step}")
+        return self.step.place(*restored)
+
+    def _take_steps(self, state: State, stop: StopRequest) -> State:
+        """Up to the last step, or to the first after which any host has had a signal."""
+        first, last_saved = self.runs[0], time.monotonic()
+        with contextlib.closing(self.batches.starting_at(first.progress.step)) as upcoming:
+            for number, (batch, inputs, work) in enumerate(upcoming, first.progress.step + 1):
+                if not self.step.is_compiled(batch, inputs):
+                    with self._paused():
+                        self.step.compile(state, batch, inputs)
+                        hosts.meet()
+                state, metrics = self.step(state, batch, inputs)
+                self._read_metrics()
+                self.unread = work, metrics
+
+                if any(number in run.evaluate_at for run in self.runs):
+                    with self._paused():
+                        self._evaluate(number, state.params)
+                if number == first.steps:
+                    self._read_metrics()  # a signal that comes during the last step still gets its checkpoint
+                for run in self.runs:
+                    run.checkpoints.check()
+                overdue = time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS
+                stopping, overdue = map(any, zip(*hosts.gather((stop.signal, overdue)), strict=True))
+                if stopping:
+                    logger.info(
+                        f"{self.title}: saving step {number} and stopping. A second Ctrl-C stops at once."
+                    )
+                if stopping or overdue or self._is_due(number):
+                    with self._paused():
+                        for run, own in self._finite(state):
+                            run.checkpoints.save(number, jax.device_get(own), asdict(run.progress))
+                    last_saved = time.monotonic()
+                if stopping or all(run.ended for run in self.runs):
+                    break
+        return state
+
+    def _read_metrics(self) -> None:
+        if self.unread is None:
+            return
+        (work, metrics), self.unread = self.unread, None
+        rows = self.step.fetch(metrics.values).reshape(len(self.runs), -1).tolist()
+        now = time.perf_counter()
+        seconds, self.since = (now - self.since) / len(rows), now
+        for run, (tokens, flops), row in zip(self.runs, work, rows, strict=True):
+            if run.ended:
+                continue
+            run.progress.step += 1
+            run.progress.seconds += seconds
+            run.progress.tokens += tokens
+            run.progress.flops += flops
+            run.progress.together = len(rows)
+            named = dict(zip(metrics.terms + metrics.others, row, strict=True))
+            if math.isfinite((loss := sum(row[: len(metrics.terms)])) + named["gradient_norm"]):
+                run.log(loss, named, self.peak_flops)
+            else:
+                run.diverge()
+
+    @contextlib.contextmanager
+    def _paused(self) -> Iterator[None]:
+        """Keeps the block out of the steps' time."""
+        self._read_metrics()
+        yield
+        self.since = time.perf_counter()
+
+    def _evaluate(self, number: int, params: Params) -> None:
+        due = [(run, own) for run, own in self._finite(params) if number in run.evaluate_at]
+        found = _side_by_side(lambda run, own: run.evaluate(number, own), due)
+        for (run, _), scores in zip(due, found, strict=True):
+            if all(math.isfinite(value) for name, value in scores.items() if name.endswith("loss")):
+                run.monitor.record(number, "heldout", scores)
+            else:
+                run.diverge()
+
+    def _is_due(self, number: int) -> bool:
+        if number == self.runs[0].steps:
+            return self.runs[0].checkpoint_at_end
+        if number % self.runs[0].config.checkpoint_every:
+            return False
+        # A group's steps can outrun the disk. It then leaves checkpoints out rather than wait.
+        return len(self.runs) == 1 or all(run.checkpoints.is_rested for run in self.runs)
+
+    def _finite(self, placed: Any) -> Iterator[tuple[LiveRun, Any]]:
+        """Each run that goes on, with its own part of the state. One whose part is not finite diverges."""
+        for run, (own, finite) in zip(self.runs, self.step.by_run(placed), strict=True):
+            if finite and not run.ended:
+                yield run, own
+            elif not run.ended:
+                run.diverge()
+
+
+def _finish(run: LiveRun, params: Params) -> None:
+    run.finish(params, run.progress)
+    run.ended = True
+
+
+def _side_by_side(function: Callable[[LiveRun, Params], Any], calls: list[Any]) -> list[Any]:
     """Scores or saves several runs at once. A lone run stays in this thread, which knows its hosts."""
     if len(calls) == 1:
         return [function(*calls[0])]
     with ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(lambda given: function(*given), calls))
-
-
-def _title(jobs: Sequence[Job]) -> str:
-    return jobs[0].title + f" and {len(jobs) - 1} more" * (len(jobs) > 1)
-
-
-def _starting_point(
-    jobs: Sequence[Job], params: Sequence[Params], step: JitStep, checkpoints: list[Checkpoints]
-) -> tuple[State, list[Progress]]:
-    restored = [
-        found for each in checkpoints if (found := each.restore(lambda: step.abstract_state(params[0])))
-    ]
-    hosts.meet()
-    if not restored:
-        return step.initial_state(*params), [Progress() for _ in jobs]
-    states, saved = zip(*restored, strict=True)
-    assert [progress["step"] for progress in saved] == [saved[0]["step"]] * len(jobs)
-    logger.info("%s: resuming after step %d", _title(jobs), saved[0]["step"])
-    return step.place(*states), [Progress(**progress) for progress in saved]
-
-
-def _take_steps(ledger: Ledger, state: State, step: JitStep, batches: Batches, stop: StopRequest) -> State:
-    """Up to the last step, or to the first after which any host has had a signal."""
-    accounts, last_saved = ledger.accounts, time.monotonic()
-    job, done = accounts[0].job, accounts[0].progress.step
-    with contextlib.closing(batches.starting_at(done)) as upcoming:
-        for number, given in enumerate(upcoming, done + 1):
-            if not step.is_compiled(given.batch, given.inputs):
-                with ledger.paused():
-                    step.compile(state, given.batch, given.inputs)
-                    hosts.meet()
-            state, metrics = step(state, given.batch, given.inputs)
-            ledger.enter(given, metrics)
-
-            if any(number in each.job.evaluate_at for each in accounts):
-                with ledger.paused():
-                    _evaluate(ledger, number, list(_sound(ledger, step, state.params)))
-            if number == job.steps:
-                ledger.settle()  # a signal that comes during the last step still gets its checkpoint
-            for each in accounts:
-                each.checkpoints.check()
-            overdue = time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS
-            signals, overdues = zip(*hosts.gather((stop.signal, overdue)), strict=True)
-            if any(signals) or any(overdues) or _is_due(accounts, number):
-                if any(signals):
-                    title = _title([each.job for each in accounts])
-                    logger.info(f"{title}: saving step {number} and stopping. A second Ctrl-C stops at once.")
-                with ledger.paused():
-                    for account, own in _sound(ledger, step, state):
-                        account.checkpoints.save(number, jax.device_get(own), asdict(account.progress))
-                last_saved = time.monotonic()
-            if any(signals):
-                break
-    return state
-
-
-def _is_due(accounts: list[Account], number: int) -> bool:
-    job = accounts[0].job
-    if number == job.steps:
-        return job.checkpoint_at_end
-    if number % job.config.checkpoint_every:
-        return False
-    # A group's steps can outrun the disk. It then leaves checkpoints out rather than wait.
-    return len(accounts) == 1 or all(each.checkpoints.is_rested for each in accounts)
-
-
-def _sound(ledger: Ledger, step: JitStep, placed: Any) -> Iterator[tuple[Account, Any]]:
-    """Each live run with its own part of the state. One whose part is not finite fails."""
-    for account, (own, finite) in zip(ledger.accounts, step.by_run(placed), strict=True):
-        if account.failure is None and finite:
-            yield account, own
-        elif account.failure is None:
-            ledger.fail(account)
-
-
-def _evaluate(ledger: Ledger, number: int, runs: list[tuple[Account, Params]]) -> None:
-    runs = [(account, params) for account, params in runs if number in account.job.evaluate_at]
-    found = side_by_side(lambda account, params: account.job.evaluate(number, params), runs)
-    for (account, _), scores in zip(runs, found, strict=True):
-        if all(math.isfinite(value) for name, value in scores.items() if name.endswith("loss")):
-            account.monitor.record(number, "heldout", scores)
-        else:
-            ledger.fail(account)

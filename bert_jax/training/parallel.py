@@ -12,21 +12,39 @@ from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from bert_jax.backend import Params
-from bert_jax.backend.hardware import compiler_options, is_cpu
-from bert_jax.config.sections import TrainConfig, check_batch_size
+from bert_jax.backend.hardware import compiler_options, detect_backend, is_cpu, shard_costs, token_bytes
+from bert_jax.config.sections import PrecisionChoice, TrainConfig, check_batch_size
+from bert_jax.config.spec import EncoderSpec
 from bert_jax.data.packing import Batch
 from bert_jax.errors import UserError
 from bert_jax.training import hosts
+from bert_jax.training.groups import MOST_RUNS
 from bert_jax.training.optimizers import Optimizer
 from bert_jax.training.step import Loss, Metrics, State, StepInputs, train_step
 
 _AXIS = "devices"
+_BYTES_PER_WEIGHT = 20  # itself, two moments, a micro-batch's gradient and the step's
 
 
 def check_devices(config: TrainConfig) -> None:
     if config.parallel == "pmap" and jax.process_count() > 1:
         raise UserError("train.parallel=pmap runs on one host. Set train.parallel=jit.")
     check_batch_size(config, jax.device_count())
+
+
+def run_bytes(spec: EncoderSpec, length: int, step_tokens: float, precision: PrecisionChoice) -> float:
+    """What a device holds for one run: its state, and the activations of a micro-batch."""
+    given = spec, length, detect_backend(spec, precision)
+    tokens = min(step_tokens, max(length, shard_costs(*given).max_tokens))
+    return _BYTES_PER_WEIGHT * spec.weights + tokens * token_bytes(*given)
+
+
+def runs_that_fit(spec: EncoderSpec, length: int, step_tokens: float, precision: PrecisionChoice) -> int:
+    """In this process's part of a device's memory. One on a CPU, which a single run keeps busy."""
+    device = jax.local_devices()[0]
+    memory = 0 if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit", 0)
+    each = run_bytes(spec, length, step_tokens / jax.device_count(), precision)
+    return max(1, min(MOST_RUNS, int(memory // each)))
 
 
 class JitStep:
@@ -221,11 +239,7 @@ class PmapStep(JitStep):
 
 @functools.lru_cache(maxsize=16)
 def parallel_step(
-    objective: Loss,
-    optimizer: Optimizer,
-    parallel: str,
-    shard: bool = False,
-    several: bool = False,
+    objective: Loss, optimizer: Optimizer, parallel: str, shard: bool = False, several: bool = False
 ) -> JitStep:
     """Cached, so that runs which differ only in seed, rate or data share a compilation."""
     kind = VmapStep if several else PmapStep if parallel == "pmap" else ShardedStep if shard else JitStep

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from bert_jax.studies.catalogue import bundled_studies
+from bert_jax.studies.loading import bundled_studies
 from tests.commands import launch, start, wait_for
 from tests.toy_study import table_rows, weights, write_toy_study
 

@@ -90,7 +90,7 @@ def test_all_that_runs_in_a_stage_counts_for_it(tmp_path):
     """The reference is Python's own record of the calls, which also has those made by a name in a string."""
     bookkeeping = {
         "progress.py",
-        *(f"runs/{x}.py" for x in ("folder", "ownership", "first_release", "plans")),
+        *(f"runs/{x}.py" for x in ("folder", "first_release", "spec")),
     }
 
     def uncounted(stage, run):

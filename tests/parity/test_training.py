@@ -5,8 +5,7 @@ import bert_jax
 from bert_jax.config.sections import TrainConfig
 from bert_jax.data.examples import NO_TARGET
 from bert_jax.hub.load import load_model
-from bert_jax.training.loop import Job, train
-from tests.batches import masked_lm, random_examples
+from tests.batches import masked_lm, random_examples, train_alone
 from tests.corpora import TINY_RUN, write_stories
 
 pytestmark = pytest.mark.parity
@@ -36,9 +35,7 @@ def test_twenty_packed_steps_match_pytorchs_padded_ones(reference, tmp_path, cla
         batch_size=8, learning_rate=3e-3, warmup=0.25, weight_decay=0.1, eps=1e-4, clip_norm=1.0
     )
     objective = masked_lm(bundle)
-    ours, _ = train(
-        Job(objective, source, 24, STEPS, 0, config, tmp_path, "test", checkpoint_at_end=False), bundle.params
-    )
+    ours = train_alone(objective, source, 24, STEPS, config, tmp_path, bundle.params)
 
     groups = [
         {"params": [x for x in theirs.parameters() if x.ndim == rank], "weight_decay": decay}

@@ -21,8 +21,7 @@ from bert_jax.config.sections import PretrainConfig
 from bert_jax.errors import DivergedError, Interrupted, UserError
 from bert_jax.runs import pretrain
 from bert_jax.runs.folder import RunFolder
-from bert_jax.runs.ownership import OwnedFolder
-from bert_jax.runs.pretrain_plan import PretrainPlan
+from bert_jax.runs.pretrain_plan import PretrainSpec
 from bert_jax.training import batches, checkpoints, loop
 from bert_jax.training.monitor import Monitor
 from bert_jax.training.parallel import JitStep
@@ -228,7 +227,7 @@ def test_out_of_memory_names_the_settings_and_leaves_the_folder_free(run, tmp_pa
 
 def test_a_folder_is_not_taken_over_while_held_or_once_trained_in(tmp_path):
     first, second = (
-        OwnedFolder(tmp_path / "run", PretrainPlan(PretrainConfig(seed=seed), "", None, {}))
+        RunFolder(tmp_path / "run", PretrainSpec(config=PretrainConfig(seed=seed), corpus=None))
         for seed in (1, 2)
     )
     assert not first.busy()

@@ -47,7 +47,7 @@ def test_the_epoch_is_chosen_on_dev_and_scored_on_test_even_after_a_resume(tmp_p
     assert bert_jax.evaluate("classify", saved, files["dev"])["accuracy"] == by_step[best]
     assert bert_jax.evaluate("classify", saved, files["test"])["accuracy"] == whole["accuracy"]
 
-    consider, seen = selection.Judge.consider, []
+    consider, seen = selection.Selector.consider, []
 
     def interrupt_once(judge, step, params):
         seen.append(step)
@@ -55,7 +55,7 @@ def test_the_epoch_is_chosen_on_dev_and_scored_on_test_even_after_a_resume(tmp_p
             raise KeyboardInterrupt
         return consider(judge, step, params)
 
-    monkeypatch.setattr(selection.Judge, "consider", interrupt_once)
+    monkeypatch.setattr(selection.Selector, "consider", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         run("resumed")
     resumed = run("resumed")

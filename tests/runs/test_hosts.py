@@ -1,7 +1,7 @@
 import pytest
 
 from bert_jax.errors import UserError
-from bert_jax.runs.joining import joining_options
+from bert_jax.training.hosts import joining_options
 from tests.corpora import write_stories
 from tests.hosts import assert_same_losses, losses, pretraining, run
 

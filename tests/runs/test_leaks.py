@@ -9,7 +9,7 @@ import pytest
 import bert_jax
 from bert_jax.cli import app
 from bert_jax.errors import UserError
-from bert_jax.runs.selection import Judge
+from bert_jax.runs.selection import Selector
 from tests.commands import launch
 from tests.released.make import FILES
 from tests.tasks.planted import FILLER, SETTINGS, encoder, rows, trained, write
@@ -64,7 +64,7 @@ def test_a_run_resumes_only_with_the_same_held_out_examples(tmp_path, monkeypatc
 
     def run(**changes):
         with monkeypatch.context() as patch:
-            patch.setattr(Judge, "conclude", changes.get("conclude", Judge.conclude))
+            patch.setattr(Selector, "conclude", changes.get("conclude", Selector.conclude))
             patch.setattr("bert_jax.runs.finetune_splits._MOST_HELD_OUT", changes.get("most", 100))
             return tune(data, out, settings=QUICK | {"train.checkpoint_every": 4})
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 import bert_jax
+from bert_jax.backend import hardware
 from bert_jax.data.labelled import Columns
 from bert_jax.errors import UserError
-from bert_jax.models import hardware
 from bert_jax.runs.execute import execute
 from bert_jax.runs.first_release import first_identity
-from bert_jax.runs.ownership import OwnedFolder
+from bert_jax.runs.folder import RunFolder
 from bert_jax.runs.pretrain_plan import plan_pretraining
 from bert_jax.studies.folders import Folders
 from tests.corpora import TINY_RUN, write_stories
@@ -125,7 +125,7 @@ def test_a_run_keeps_its_precision_on_another_processor(stage, monkeypatch):
 
 def work_in(planned, name="arm"):
     """Begins the plan's run in a study's folder, without training."""
-    folder = OwnedFolder(Folders(Path("study")).find("pretrain", name, planned), planned)
+    folder = RunFolder(Folders(Path("study")).place(planned, name).folder, planned)
     with folder.claim({}):
         (folder.path / "metrics.jsonl").write_text("{}\n")
     return folder.path

@@ -12,8 +12,8 @@ from bert_jax.data.labelled import Columns
 from bert_jax.errors import DivergedError, Interrupted
 from bert_jax.runs.execute import execute_together
 from bert_jax.runs.folder import RunFolder
-from bert_jax.runs.grouping import even_size, likeness
 from bert_jax.runs.pretrain_plan import plan_pretraining
+from bert_jax.training.groups import even_size
 from bert_jax.training.monitor import Monitor
 from bert_jax.training.parallel import VmapStep
 from tests.corpora import write_stories
@@ -116,9 +116,9 @@ def test_model_flops_are_those_counted_by_hand(alone):
 
 
 def test_only_seed_rate_and_starting_weights_may_differ(plan):
-    assert len({likeness(plan(changes)) for changes in VARIED}) == 1
-    assert likeness(plan({"masking.rate": 0.3})) != likeness(plan({}))
-    assert likeness(plan({"train.shard": True})) is None
+    assert len({plan(changes).group_key for changes in VARIED}) == 1
+    assert plan({"masking.rate": 0.3}).group_key != plan({}).group_key
+    assert plan({"train.shard": True}).group_key is None
 
 
 def test_groups_are_even_where_that_costs_little():

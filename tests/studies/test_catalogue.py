@@ -7,13 +7,11 @@ import pytest
 
 from bert_jax.config.overrides import flatten
 from bert_jax.results.table import build_table
-from bert_jax.studies.catalogue import bundled_studies
 from bert_jax.studies.definition import Downstream
 from bert_jax.studies.launcher import Launcher
-from bert_jax.studies.loading import load_study
+from bert_jax.studies.loading import bundled_studies, load_study
 from bert_jax.studies.planning import Planner
 from bert_jax.studies.public_data import with_local_data
-from bert_jax.studies.rehearsal import absent_models
 from tests.corpora import TINY_RUN, write_stories
 from tests.toy_study import write_animals
 
@@ -21,12 +19,12 @@ STUDIES = list(bundled_studies())
 
 
 def planner_of(study, out, **overrides):
-    return Planner(study, study, out, overrides, absent=absent_models(study, overrides))
+    return Planner(study, study, out, overrides, dry=True)
 
 
 def pretraining(study, out, **overrides):
     cells = planner_of(replace(study, seeds=1, tasks={}), out, **overrides).cells()
-    return {cell.arm: cell.pretrain.plan.config for cell in cells}
+    return {cell.arm: cell.pretrain.config for cell in cells}
 
 
 @pytest.mark.system

@@ -9,13 +9,13 @@ import pytest
 from bert_jax.config.sections import FinetuneConfig
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.errors import DivergedError, UserError
-from bert_jax.runs import grouping
-from bert_jax.runs.finetune_plan import FinetunePlan
+from bert_jax.runs.finetune_plan import FinetuneSpec
 from bert_jax.runs.folder import RunFolder
+from bert_jax.runs.spec import RunSpec
 from bert_jax.storage import write_json
 from bert_jax.studies import executor
-from bert_jax.studies.planning import Run
-from bert_jax.studies.workers import memory_share, worker_environments
+from bert_jax.studies.workers import share_a_gpu, worker_environments
+from bert_jax.training.parallel import runs_that_fit
 
 
 @pytest.fixture
@@ -23,7 +23,8 @@ def executed(monkeypatch):
     """Stands in for training. Lists each run's name, its launcher, and whether its start was there."""
     calls = []
 
-    def execute(after, folder, title):
+    def execute(run, folder, title):
+        after = run.parent
         calls.append((folder.name, threading.get_ident(), after is None or bool(RunFolder(after).result())))
         time.sleep(0.02)
         if "bad" in folder.name:
@@ -39,15 +40,13 @@ def executed(monkeypatch):
 
 def family(root: Path, name, children=2):
     parent = root / "pretrain" / name
-    tuning = [
-        Run("", parent, root / "finetune" / f"{name[-1]}{number}", parent) for number in range(children)
-    ]
-    return [Run("", None, parent), *tuning]
+    folders = [root / "finetune" / f"{name[-1]}{number}" for number in range(children)]
+    return [RunSpec(folder=parent), *(RunSpec(folder=folder, parent=parent) for folder in folders)]
 
 
 def test_launchers_share_the_runs_and_do_none_twice(tmp_path, executed):
     runs = [run for name in "abcd" for run in family(tmp_path, name)]
-    launchers = [threading.Thread(target=executor.run_locally, args=(runs, [])) for _ in range(3)]
+    launchers = [threading.Thread(target=executor.run_locally, args=(runs, [], 1, {})) for _ in range(3)]
     for launcher in launchers:
         launcher.start()
     for launcher in launchers:
@@ -59,13 +58,13 @@ def test_launchers_share_the_runs_and_do_none_twice(tmp_path, executed):
 
 def test_a_diverged_run_stops_only_its_own_fine_tuning(tmp_path, executed):
     runs = family(tmp_path, "bad-x") + family(tmp_path, "y")
-    executor.run_locally(runs, [])
+    executor.run_locally(runs, [], 1, {})
     assert [name for name, _, _ in executed] == ["bad-x", "y", "y0", "y1"]
     assert executor.pending(runs) == []
 
 
 @pytest.mark.parametrize(
-    ("most", "fit", "workers", "groups"),
+    ("most", "limit", "workers", "groups"),
     [
         (None, 1, 1, [*"abcdefwxy"]),
         (None, 9, 1, ["abcdef", "w", "x", "y"]),
@@ -75,12 +74,12 @@ def test_a_diverged_run_stops_only_its_own_fine_tuning(tmp_path, executed):
     ],
 )
 def test_alike_runs_make_even_groups_that_leave_work_for_others(
-    tmp_path, monkeypatch, most, fit, workers, groups
+    tmp_path, monkeypatch, most, limit, workers, groups
 ):
     def run(name, arm, task="classify", after=None):
         inputs = {"train": "same", "model": name}
-        plan = FinetunePlan(FinetuneConfig(seed=ord(name)), task, name, {"train": "file"}, None, inputs)
-        return Run(name, plan, tmp_path / name, after, arm)
+        asked = {"config": FinetuneConfig(seed=ord(name)), "task": task, "sources": {}, "columns": None}
+        return FinetuneSpec(**asked, inputs=inputs, title=name, folder=tmp_path / name, parent=after, arm=arm)
 
     waiting = [run(name, arm) for name, arm in zip("abcdef", "112211", strict=True)]
     waiting += [
@@ -90,24 +89,22 @@ def test_alike_runs_make_even_groups_that_leave_work_for_others(
         run("z", "1", after=tmp_path / "a"),
     ]
     specs = {"1": EncoderSpec(), "2": EncoderSpec(), "wide": EncoderSpec(mlp_size=8192)}
-    monkeypatch.setattr(executor, "runs_that_fit", lambda *_: fit)
+    monkeypatch.setattr(executor, "MOST_RUNS", limit)
     found = []
-    while taken := executor._take_group(
-        waiting, executor.Grouping(most, specs), workers, len("".join(found))
-    ):
+    while taken := executor._take_group(waiting, most, specs, workers, len("".join(found))):
         found.append("".join(run.title for run, _ in taken))
     assert found == groups
 
 
 def test_as_many_runs_go_together_as_the_memory_holds(monkeypatch):
-    def fit(gigabytes, tokens, share=1):
+    def fit(gigabytes, tokens):
         card = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": gigabytes * 10**9})
         monkeypatch.setattr(jax, "local_devices", lambda: [card])
-        return grouping.runs_that_fit(EncoderSpec(), 128, tokens * jax.device_count(), "float32", share)
+        return runs_that_fit(EncoderSpec(), 128, tokens * jax.device_count(), "float32")
 
-    assert grouping.runs_that_fit(EncoderSpec(), 128, 0, "auto") == 1  # a CPU
+    assert runs_that_fit(EncoderSpec(), 128, 0, "auto") == 1  # a CPU
     # BERT-base has 108 million weights in its blocks and its table.
-    assert [fit(1, 0), fit(22, 0), fit(22, 0, share=0.5)] == [1, 10, 5]
+    assert [fit(1, 0), fit(22, 0), fit(11, 0)] == [1, 10, 5]
     assert 1 < fit(22, 2048) < 10 and fit(22, 10**6) <= 2
 
 
@@ -132,7 +129,7 @@ def test_several_workers_share_a_gpu_and_its_memory(monkeypatch):
     found = worker_environments(["gpu"] * 2, 8, 9, tiny=False, sharded=False)
     assert [each["CUDA_VISIBLE_DEVICES"] for each in found] == ["5", "7"] * 4
     assert {float(each["XLA_CLIENT_MEM_FRACTION"]) for each in found} == {0.2}
-    assert memory_share(found) == 0.25 and memory_share([]) == 1
+    assert share_a_gpu(found) and not share_a_gpu([])
 
 
 def test_workers_must_divide_the_gpus(monkeypatch):

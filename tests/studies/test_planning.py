@@ -3,13 +3,13 @@ from dataclasses import replace
 import pytest
 
 from bert_jax.errors import UserError
-from bert_jax.runs.estimates import step_flops
+from bert_jax.runs.pretrain_plan import step_flops
 from bert_jax.studies.definition import Downstream
 from bert_jax.studies.launcher import Launcher
 from bert_jax.studies.loading import load_study
 from bert_jax.studies.manifest import read_manifest, write_manifest
 from bert_jax.studies.planning import Planner, refuse_varied, select
-from bert_jax.studies.rehearsal import rehearse
+from bert_jax.studies.preflight import preflight
 from tests.corpora import write_stories
 from tests.toy_study import write_animals
 
@@ -19,11 +19,11 @@ def cells(study, out, whole=None, seconds=None, **overrides):
 
 
 def identities(*arguments, **overrides):
-    return {run.plan.identity for cell in cells(*arguments, **overrides) for run in cell.runs}
+    return {run.identity for cell in cells(*arguments, **overrides) for run in cell.runs}
 
 
 def configs(*arguments, **overrides):
-    return {cell.arm: cell.pretrain.plan.config for cell in cells(*arguments, **overrides) if cell.seed == 0}
+    return {cell.arm: cell.pretrain.config for cell in cells(*arguments, **overrides) if cell.seed == 0}
 
 
 def test_only_what_changed_gets_a_new_identity(tmp_path):
@@ -64,7 +64,7 @@ def test_equal_time_follows_the_measured_speeds(tmp_path):
     whole = load_study("ladder-time", "demo")
     study = select(whole, ["+rotary", "+muon=fast"], None)
     timing = Planner(study, whole, tmp_path).timing_runs()
-    assert {arm: run.plan.config.train.steps for arm, run in timing.items()} == dict.fromkeys(
+    assert {arm: run.config.train.steps for arm, run in timing.items()} == dict.fromkeys(
         ["bert", *study.arms], 50
     )
     found = configs(study, tmp_path, whole, {"bert": 0.1, "+rotary": 0.05, "+muon=fast": 0.2})
@@ -84,7 +84,7 @@ def test_a_fine_tuning_grid_is_listed_point_by_point_unless_it_is_set(tmp_path):
 
     def runs(**overrides):
         found = cells(study, tmp_path, **overrides)[0].finetunes["era"]
-        return [(run.plan.config.train.learning_rate, run.plan.config.seed) for run in found]
+        return [(run.config.train.learning_rate, run.config.seed) for run in found]
 
     assert runs() == [(1e-3, 0), (1e-3, 1), (2e-3, 0), (2e-3, 1)]
     assert runs(**{"finetune.train.learning_rate": "5e-3"}) == [(5e-3, 0), (5e-3, 1)]
@@ -104,7 +104,7 @@ def test_a_masking_study_needs_masks_that_repeat(tmp_path):
     study = replace(load_study("masking", "demo"), corpus=corpus, corpus_epochs=None, tasks={})
 
     def check(steps):
-        return rehearse(study, cells(study, tmp_path, **{"train.steps": steps}), dry=True)
+        return preflight(study, cells(study, tmp_path, **{"train.steps": steps}), dry=True)
 
     with pytest.raises(UserError, match="no mask of the arm static-10 repeats") as refusal:
         check(5)
@@ -124,13 +124,13 @@ def test_a_misspelt_metric_is_refused_before_training(tmp_path):
     corpus = (str(write_stories(tmp_path / "a.jsonl")),)
     study = replace(load_study("nsp", "demo"), corpus=corpus, tasks={"animal": task})
     with pytest.raises(UserError, match=r"task animal 'acuracy'\. Did you mean 'accuracy'"):
-        rehearse(study, cells(study, tmp_path), dry=True)
+        preflight(study, cells(study, tmp_path), dry=True)
 
 
 def test_data_that_changes_after_planning_is_noticed(tmp_path):
     labels = write_animals(tmp_path / "a.csv")
     study = replace(load_study("nsp", "demo"), tasks={"animal": Downstream("classify", str(labels))})
-    plan = cells(study, tmp_path)[0].finetunes["animal"][0].plan
+    plan = cells(study, tmp_path)[0].finetunes["animal"][0]
     plan.require_unchanged()
     labels.write_text(labels.read_text().replace("cat", "cow"))
     with pytest.raises(UserError, match=r"a\.csv has changed"):
@@ -154,5 +154,5 @@ def test_a_dry_run_gives_no_time_for_a_model_that_it_has_not_seen(tmp_path):
     task = Downstream("classify", str(write_animals(tmp_path / "a.csv")))
     arms = {"large": {"checkpoint": "nobody/large"}}
     study = replace(load_study("roberta-glue", "small"), arms=arms, tasks={"animal": task})
-    printed = Launcher(Planner(study, study, tmp_path / "out", absent=("nobody/large",))).dry_run()
+    printed = Launcher(Planner(study, study, tmp_path / "out", dry=True)).dry_run()
     assert printed.splitlines()[1].endswith("unknown") and "time is unknown" in printed

@@ -2,8 +2,8 @@ import json
 
 import bert_jax
 from bert_jax.data.labelled import Columns
+from bert_jax.runs import finetune
 from bert_jax.runs.finetune_plan import plan_finetuning
-from bert_jax.runs.probes import finetuning_data
 from tests.tasks.planted import SETTINGS, encoder, rows, spec, tokenizer
 
 OWN = """
@@ -37,4 +37,4 @@ def test_a_users_task_reads_and_scores_in_its_own_way(tmp_path):
     assert metrics["right"] == 40 and json.loads((out / "result.json").read_text())["headline"] == "right"
     assert bert_jax.evaluate(task, bert_jax.load(out, "float32"), test) == {"examples": 40, "right": 40}
     plan = plan_finetuning(task, str(encoder()), {"train": train, "test": test}, [], Columns())
-    assert finetuning_data(plan, spec(), tokenizer())[1] == list(metrics)
+    assert finetune.metric_names(plan, *finetune.prepare(plan, spec(), tokenizer())) == list(metrics)

@@ -15,7 +15,7 @@ from bert_jax.models.model import Transformer
 from bert_jax.tasks.objective import TaskLoss
 from bert_jax.training import hosts
 from bert_jax.training.batches import Batches
-from bert_jax.training.job import Job
+from bert_jax.training.run import LiveRun
 from tests.batches import random_examples
 
 
@@ -44,7 +44,7 @@ class Store(dict):
 def steps_of(source, longest, devices, short_phase=(0, 0), steps=6):
     step = SimpleNamespace(devices=devices, place_batch=lambda batch: batch, place_frozen=lambda _: None)
     objective, config = TaskLoss(Transformer(EncoderSpec())), TrainConfig(learning_rate=1.0)
-    job = Job(objective, source, longest, steps, 1, config, None, "", short_phase=short_phase)
+    job = LiveRun(objective, source, longest, steps, 1, config, None, "", short_phase=short_phase)
     return list(Batches([job], step).starting_at(0))
 
 
@@ -75,7 +75,10 @@ def test_each_host_reads_its_share_and_together_they_make_the_step(count):
         whole, used = examples(number, 1), 2 * shares[0].inputs.micro_batches
         assert (
             len(
-                {(share.inputs, share.work, *map(np.shape, jax.tree.leaves(share.batch))) for share in shares}
+                {
+                    (share.inputs, *share.work, *map(np.shape, jax.tree.leaves(share.batch)))
+                    for share in shares
+                }
             )
             == 1
         )
@@ -100,7 +103,7 @@ def test_runs_of_one_step_share_its_shape_and_build_equal_batches_once():
 
     asked, step = [], SimpleNamespace(devices=1, place_batch=lambda batch: batch, place_frozen=lambda _: None)
     objective, config = TaskLoss(Transformer(EncoderSpec())), TrainConfig(learning_rate=1.0)
-    jobs = [Job(objective, source, 32, 1, seed, config, None, "", data="same") for seed in (1, 2, 1)]
+    jobs = [LiveRun(objective, source, 32, 1, seed, config, None, "", data="same") for seed in (1, 2, 1)]
     (together,) = Batches(jobs, step).starting_at(0)
     assert asked.count((0, 1)) == 1
     for index, job in enumerate(jobs):
@@ -124,7 +127,7 @@ def test_an_accelerator_gets_one_whole_shape_unless_a_step_is_freakish(monkeypat
     assert micro_batches == 1 and rows * length < 2 * 32 * 32
     for step in (*usual, freak):
         assert step.inputs.micro_batches is None
-        assert np.count_nonzero(step.batch.example_ids) == step.work[0].tokens
+        assert np.count_nonzero(step.batch.example_ids) == step.work[0][0]
 
 
 def test_a_long_run_gets_a_few_snug_shapes_and_loses_nothing():

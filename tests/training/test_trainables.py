@@ -13,8 +13,8 @@ from bert_jax.models.initialization import init_params
 from bert_jax.models.model import Transformer
 from bert_jax.tasks.objective import TaskLoss
 from bert_jax.training import trainables
-from bert_jax.training.loop import Job, train
 from bert_jax.training.trainables import FrozenEncoder, UsedVocabulary, forward_in_parts
+from tests.batches import train_alone
 from tests.tasks.planted import random_examples, spec
 
 LENGTHS = [5, 9, 2, 7, 3, 8, 4, 6]
@@ -27,8 +27,9 @@ def test_training_the_used_vocabulary_equals_training_the_whole_table(tmp_path):
 
     def after_five_steps(name, model, params, examples):
         (tmp_path / name).mkdir()
-        job = Job(TaskLoss(model), lambda step, seed: examples, 9, 5, 0, config, tmp_path / name, name)
-        return train(replace(job, checkpoint_at_end=False), params)[0]
+        return train_alone(
+            TaskLoss(model), lambda step, seed: examples, 9, 5, config, tmp_path / name, params
+        )
 
     part = UsedVocabulary(model, params, examples, config, 5)
     assert part.model.spec.vocab_size == 512

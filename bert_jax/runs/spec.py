@@ -1,15 +1,17 @@
-"""What plans share. A plan is a checked description of a run, made without training or importing JAX.
+"""A `RunSpec` is a checked description of a run, which is made without training or importing JAX.
 
 Two things tell runs apart. The `identity` hashes what was asked for: the settings and the inputs' contents,
 but no paths. The `code` is what answers it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
 
 from bert_jax.code.reach import Digests, changed_files
 from bert_jax.config.references import absolute_reference, reference_code
+from bert_jax.errors import UserError
 from bert_jax.storage import digest
 
 
@@ -62,17 +64,56 @@ def own_pieces(references: Mapping[str, str]) -> dict[str, Own]:
     return {setting.replace(".", "_"): Own.of(reference) for setting, reference in references.items()}
 
 
+def require_as_planned(name: str, is_unchanged: bool) -> None:
+    """A worker or a cluster's job starts long after the launcher that planned its run."""
+    if not is_unchanged:
+        raise UserError(f"{name} has changed since the run was planned. Repeat the command.")
+
+
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class RunSpec:
+    """Its two kinds are `PretrainSpec` and `FinetuneSpec`."""
+
     stage: ClassVar[str]  # its key in ENTRY_POINTS
 
+    config: Any = None
+    model: str = ""  # a preset, or the model to start from
+    inputs: dict[str, str] = field(default_factory=dict)  # the identities of its data, models and own pieces
+    trains: bool = True  # or else it only saves or scores the model as it is
     package_code: Digests = field(default_factory=dict)
     own: dict[str, Own] = field(default_factory=dict)  # by its key in `inputs`, which has its name
     reuse: bool = False  # accepts a run that other code made or began
+    folder: Path = Path()
+    title: str = ""
+    parent: Path | None = None  # in a study, the folder of the run that makes its model
+    arm: str = ""
 
     @property
     def identity(self) -> str:
         raise NotImplementedError
+
+    @property
+    def data_paths(self) -> Iterable[str]:
+        raise NotImplementedError
+
+    @property
+    def pretrains(self) -> bool:
+        return self.stage == "pretrain" and self.trains
+
+    @property
+    def group_key(self) -> Hashable | None:
+        """All but the seed, the rate and the starting weights. None for a run that must train alone."""
+        train = self.config.train
+        if not self.trains or train.shard or train.parallel == "pmap":
+            return None
+        # A frozen model's features can fill a disk, so a group holds those of only one.
+        inputs = self.inputs if getattr(self.config, "freeze", False) else self.inputs | {"model": ""}
+        config = replace(self.config, seed=0, train=replace(train, learning_rate=1.0))
+        return getattr(self, "task", None), config, tuple(sorted(inputs.items()))
+
+    def fixed(self, precision: str, corpus_code: str | None) -> Self:
+        """With what is settled only where and when the run begins."""
+        return replace(self, config=replace(self.config, precision=precision))
 
     @property
     def code(self) -> Code:

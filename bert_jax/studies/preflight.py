@@ -3,24 +3,23 @@
 import functools
 import math
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
-from bert_jax.config.overrides import Overrides
+import jax
+
 from bert_jax.config.presets import PRESETS
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.data.pretraining import PretrainingData
 from bert_jax.data.readers import HUB_PREFIX, HubData
 from bert_jax.data.sources import find_files
 from bert_jax.errors import UserError, unknown
-from bert_jax.hub.download import cached
-from bert_jax.runs import probes
-from bert_jax.runs.finetune_plan import FinetunePlan
-from bert_jax.runs.pretrain_plan import PretrainPlan
+from bert_jax.hub.load import load_model
+from bert_jax.runs import finetune, pretrain
 from bert_jax.studies.definition import Study
 from bert_jax.studies.planning import Cell
 from bert_jax.tokenization import Tokenizer
 from bert_jax.tokenization.train import train_tokenizer
+from bert_jax.training.checks import check_finetuning, check_pretraining
 
 _MOST_DRY_BYTES = 16 << 20  # a dry run leaves a larger corpus unprepared
 
@@ -36,36 +35,25 @@ class Findings:
     unprepared: dict[str, None] = field(default_factory=dict)
 
 
-def absent_models(study: Study, overrides: Overrides) -> tuple[str, ...]:
-    """The study's checkpoints and tokenizers that would have to be downloaded."""
-    named = (
-        (str(layer.get(key, "")), key == "checkpoint")
-        for layer in (study.pretrain, overrides, *study.arms.values())
-        for key in ("checkpoint", "tokenizer.kind")
-    )
-    return tuple(
-        name
-        for name, with_weights in dict.fromkeys(named)
-        if name.count("/") == 1
-        and not Path(name).expanduser().parent.exists()
-        and not cached(name, with_weights)
-    )
+def device_platforms() -> list[str]:
+    return [device.platform for device in jax.devices()]
 
 
-def rehearse(study: Study, cells: list[Cell], dry: bool, absent: tuple[str, ...] = ()) -> Findings:
+def preflight(study: Study, cells: list[Cell], dry: bool, absent: tuple[str, ...] = ()) -> Findings:
     """A dry one downloads nothing."""
     found, checked = Findings(on_hub=dict.fromkeys(absent)), set()
     for cell in {cell.arm: cell for cell in cells}.values():
-        spec, tokenizer = _start(study, cell, found, dry)
+        spec, tokenizer = _start(cell, found, dry)
         for name, runs in cell.finetunes.items():
-            plan = runs[0].plan
-            assert isinstance(plan, FinetunePlan)
+            plan = runs[0]
+            check_finetuning(plan.config, spec)
             case = name, replace(plan.config, seed=0), spec.max_positions
             if dry and (remote := [x for x in plan.sources.values() if x.startswith(HUB_PREFIX)]):
                 found.on_hub[f"{name} ({remote[0].removesuffix(':train')})"] = None
             elif case not in checked:
                 checked.add(case)
-                splits, metrics = probes.finetuning_data(plan, spec, tokenizer)
+                task, splits = finetune.prepare(plan, spec, tokenizer)
+                metrics = finetune.metric_names(plan, task, splits)
                 for metric in set(study.tasks[name].metrics) - set(metrics):
                     raise unknown(f"metric of the task {name}", metric, metrics)
                 found.training_sets[name] = splits.get("train", ())
@@ -75,29 +63,33 @@ def rehearse(study: Study, cells: list[Cell], dry: bool, absent: tuple[str, ...]
     return found
 
 
-def _start(study: Study, cell: Cell, found: Findings, dry: bool) -> tuple[EncoderSpec, Tokenizer]:
+def _start(cell: Cell, found: Findings, dry: bool) -> tuple[EncoderSpec, Tokenizer]:
     """What the arm's fine-tuning starts from."""
-    if cell.pretrain is None:
-        if (name := str(study.arms[cell.arm]["checkpoint"])) in found.on_hub:
+    if (run := cell.pretrain) is None:
+        if cell.model in found.on_hub:
             return EncoderSpec(), _stand_in()
-        code = tuple(place for run in cell.runs[:1] for place in run.plan.config.code)
-        found.specs[cell.arm], tokenizer = probes.checkpoint_parts(name, code)
-        return found.specs[cell.arm], tokenizer
-    plan = cell.pretrain.plan
-    assert isinstance(plan, PretrainPlan)
-    spec, paths, tokenizer = plan.config.model, plan.corpus.paths, _stand_in()
-    vocab_size = plan.config.tokenizer.vocab_size
-    if dry and (remote := [path for path in paths if HubData.parse(path)]):
-        found.on_hub |= dict.fromkeys(remote)
-    elif dry and plan.config.train.steps and _size(paths) > _MOST_DRY_BYTES:
-        found.unprepared |= dict.fromkeys(paths)
+        start = load_model(cell.model, tuple(place for run in cell.runs[:1] for place in run.config.code))
+        found.specs[cell.arm] = start.spec
+        return start.spec, start.tokenizer
+    config, paths, named = run.config, run.corpus.paths, run.corpus.tokenizer
+    remote = [path for path in paths if dry and HubData.parse(path)]
+    is_large = dry and not remote and config.train.steps and _size(paths) > _MOST_DRY_BYTES
+    found.on_hub |= dict.fromkeys(remote)
+    found.unprepared |= dict.fromkeys(paths if is_large else ())
+    tokenizer = named if isinstance(named, Tokenizer) else _stand_in()
+    lacks_tokenizer = (remote or is_large) and tokenizer is not named
+    if config.teacher and (config.teacher in found.on_hub or lacks_tokenizer):
+        # Without the teacher or its tokenizer, all but the objective can still be checked.
+        plain = "next-token" if config.model.causal else "mlm"
+        run = replace(run, config=replace(config, teacher=None, objective=plain, options=()))
+    if remote or is_large:
+        objective, vocab_size = pretrain.make_objective(run, tokenizer), config.tokenizer.vocab_size
     else:
-        data = found.data[cell.arm] = probes.pretraining_data(plan)
-        tokenizer, vocab_size = data.mixture.tokenizer, data.mixture.tokenizer.vocab_size
-    probes.check_pieces(
-        plan, plan.corpus.tokenizer if isinstance(plan.corpus.tokenizer, Tokenizer) else tokenizer
-    )
-    found.specs[cell.arm] = replace(spec, vocab_size=vocab_size) if plan.model in PRESETS else spec
+        objective, found.data[cell.arm] = pretrain.prepare(run)
+        tokenizer, vocab_size = objective.tokenizer, objective.tokenizer.vocab_size
+    check_pretraining(objective, run.config)
+    spec = config.model
+    found.specs[cell.arm] = replace(spec, vocab_size=vocab_size) if run.model in PRESETS else spec
     return spec, tokenizer
 
 
