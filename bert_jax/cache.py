@@ -104,28 +104,18 @@ def folder_digest(folder: Path) -> str:
     return digest([[path.relative_to(folder).as_posix() for path in files], file_digests(files, [folder])])
 
 
-def seal(folder: Path) -> None:
-    (folder / _SEAL).write_text(folder_digest(folder))
-
-
-def is_intact(folder: Path) -> bool:
-    """Whether the folder is as it was when it was sealed."""
-    try:
-        return (folder / _SEAL).read_bytes() == folder_digest(folder).encode()
-    except OSError:
-        return False
-
-
 def cached_folder(kind: str, name: str, build: Callable[[Path], None]) -> Path:
     """A folder that `build` fills, unless it is there and intact. One process builds, and others wait."""
     from filelock import FileLock  # slow to import, and --help imports this module
 
     folder = cache_dir(kind) / name
     with naming_a_full_disk(folder.parent), FileLock(f"{folder}.lock"):
-        if not is_intact(folder):
-            remove(folder)
-            with atomic(folder) as draft:
-                draft.mkdir()
-                build(draft)
-                seal(draft)
+        with contextlib.suppress(OSError):
+            if (folder / _SEAL).read_bytes() == folder_digest(folder).encode():
+                return folder
+        remove(folder)
+        with atomic(folder) as draft:
+            draft.mkdir()
+            build(draft)
+            (draft / _SEAL).write_text(folder_digest(draft))
     return folder

@@ -12,9 +12,9 @@ from flax.traverse_util import flatten_dict
 from bert_jax import metrics, progress
 from bert_jax.backend import Precision
 from bert_jax.backend.runner import Runner
+from bert_jax.chunks import by_size
 from bert_jax.code.stages import loaded_code
 from bert_jax.config.references import reference_code
-from bert_jax.data.chunks import by_size
 from bert_jax.data.labelled import Query, TextRecord
 from bert_jax.data.labelled.passages import Passages
 from bert_jax.data.vectors import Hit, Index, cached_index

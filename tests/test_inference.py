@@ -6,7 +6,7 @@ import pytest
 from scipy.special import softmax
 
 import bert_jax
-from bert_jax.data import chunks
+from bert_jax import chunks
 from bert_jax.data.shapes import Costs, inference_shape
 from bert_jax.errors import UserError
 from tests.tasks.planted import COLOURS, encoder, hide, loaded, random_examples

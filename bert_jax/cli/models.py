@@ -101,7 +101,7 @@ def predict(
 def _answer(
     loaded: "Model", rows: Iterator[Any], top_k: int, writer: "PredictionWriter | None", piped: bool
 ) -> None:
-    from bert_jax.data.chunks import as_they_come, by_size
+    from bert_jax.chunks import as_they_come, by_size
     from bert_jax.tasks.checks import InputCounts
 
     counts = InputCounts()

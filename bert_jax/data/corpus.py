@@ -68,7 +68,7 @@ class Corpus:
 
         def part(name: str) -> CorpusPart:
             counts = manifest[name]
-            tokens, sentences, documents = part_files(folder, name)
+            tokens, sentences, documents, _ = part_files(folder, name)
             return CorpusPart(
                 _mapped(tokens, manifest["token_dtype"], counts["tokens"]),
                 _mapped(sentences, OFFSET, counts["sentences"] + 1),
@@ -92,7 +92,7 @@ class Corpus:
 
     def source_starts(self, sources: int) -> np.ndarray:
         """int64 [sources + 1]: where each input file's text begins in the training part."""
-        return _mapped(sources_file(self.folder, "train"), OFFSET, sources + 1)
+        return _mapped(part_files(self.folder, "train")[-1], OFFSET, sources + 1)
 
     def summary(self) -> str:
         train, heldout = self.train, self.heldout
@@ -114,26 +114,17 @@ def is_corpus(path: str | Path) -> bool:
 
 
 def part_files(folder: Path, part: str) -> list[Path]:
-    """Where a part's tokens, sentence starts and document starts lie, as raw little-endian arrays."""
-    return [folder / f"{part}.{array}.bin" for array in ("tokens", "sentences", "documents")]
-
-
-def sources_file(folder: Path, part: str) -> Path:
-    return folder / f"{part}.sources.bin"
+    """Raw little-endian arrays: a part's tokens, and where its sentences, documents and sources start."""
+    return [folder / f"{part}.{array}.bin" for array in ("tokens", "sentences", "documents", "sources")]
 
 
 def checksums(folder: Path) -> dict[str, str]:
     """Of all the corpus's files but the manifest. Large files are read again only after they change."""
-    paths = [
-        path
-        for part in ("train", "heldout")
-        for path in (*part_files(folder, part), sources_file(folder, part))
-    ]
+    paths = [*part_files(folder, "train"), *part_files(folder, "heldout")]
     paths += [folder / name for name in (TOKEN_COUNTS, "tokenizer.json", "tokenizer_config.json")]
     present = [path for path in paths if path.is_file()]
-    return dict(
-        zip((path.name for path in present), cache.file_digests(present, [folder / MANIFEST]), strict=True)
-    )
+    digests = cache.file_digests(present, [folder / MANIFEST])
+    return {path.name: digest for path, digest in zip(present, digests, strict=True)}
 
 
 def _damaged(path: Path, how: str) -> UserError:

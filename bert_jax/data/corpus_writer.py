@@ -70,25 +70,22 @@ def write_corpus(
     (folder / corpus.TOKEN_COUNTS).write_bytes(counts.tobytes())
     tokenizer.save(folder)
     manifest = {
+        "format_version": corpus.FORMAT_VERSION,
         "identity": identity,
         "code": loaded_code("corpus"),
         "vocab_size": tokenizer.vocab_size,
         "token_dtype": dtype,
+        "checksums": corpus.checksums(folder),
     }
-    manifest["checksums"] = corpus.checksums(folder)
-    storage.write_json(
-        folder / corpus.MANIFEST,
-        {"format_version": corpus.FORMAT_VERSION, **manifest, "train": kept, "heldout": held},
-    )
+    storage.write_json(folder / corpus.MANIFEST, manifest | {"train": kept, "heldout": held})
 
 
 def _write_part(
     folder: Path, name: str, spool: Spool, ranges: list[Range], encoder: SentenceEncoder, dtype: str
 ) -> dict[str, int]:
     """Returns the part's sizes."""
-    paths = [*corpus.part_files(folder, name), corpus.sources_file(folder, name)]
     start = {"text": 0, "tokens": 0, "sentence": -1, "document": -1, "sources": 0}
-    journal = Journal(spool.path.with_name(f"{name}.json"), paths, start)
+    journal = Journal(spool.path.with_name(f"{name}.json"), corpus.part_files(folder, name), start)
     source_starts = np.concatenate([[0], spool.source_ends])
 
     def append(block: _Block, text: int, begun: np.ndarray) -> None:

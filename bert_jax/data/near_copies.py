@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from bert_jax.data.disjoint_sets import DisjointSets
 from bert_jax.data.sketches import SketchIndex
 from bert_jax.data.spool import Spool
 
@@ -19,14 +20,7 @@ def families(spool: Spool, seeds: np.ndarray) -> tuple[list[list[int]], np.ndarr
     that is too large to follow has an infinite size. If memory runs short, the later seeds are left out.
     """
     family_of = {key: number for number, key in enumerate(seeds["hash"].tolist())}
-    merged_into, counts = list(range(len(seeds))), np.ones(len(seeds), int)
-
-    def root(family: int) -> int:
-        while merged_into[family] != family:
-            merged_into[family] = merged_into[merged_into[family]]
-            family = merged_into[family]
-        return family
-
+    merged, counts = DisjointSets(len(seeds)), np.ones(len(seeds), int)
     sketches, owners = seeds["sketch"], np.arange(len(seeds))  # of the members last found
     for _ in range(_ROUNDS):
         index, new_sketches, new_owners = SketchIndex(sketches), [], []
@@ -36,8 +30,7 @@ def families(spool: Spool, seeds: np.ndarray) -> tuple[list[list[int]], np.ndarr
             added = []
             for row, key, owner in pairs:
                 if key in family_of:
-                    first, second = sorted((root(owner), root(family_of[key])))
-                    merged_into[second] = first
+                    merged.join(owner, family_of[key])
                 elif counts[owner] < _MOST_IN_FAMILY:
                     family_of[key] = owner
                     counts[owner] += 1
@@ -51,13 +44,13 @@ def families(spool: Spool, seeds: np.ndarray) -> tuple[list[list[int]], np.ndarr
             break
 
     keys = np.array(sorted(family_of), np.uint64)
-    roots = np.array([root(family_of[key]) for key in keys.tolist()])
+    roots = np.array([merged.root(family_of[key]) for key in keys.tolist()])
     sizes = np.zeros(len(seeds))
     for block in spool.documents():
         places = keys.searchsorted(block["hash"]).clip(max=len(keys) - 1)
         np.add.at(sizes, roots[places], block["size"] * (keys[places] == block["hash"]))
     unfinished = {*owners.tolist(), *np.flatnonzero(counts >= _MOST_IN_FAMILY).tolist()}
-    sizes[[root(family) for family in unfinished]] = math.inf
+    sizes[[merged.root(family) for family in unfinished]] = math.inf
     members: dict[int, list[int]] = {family: [] for family in np.unique(roots).tolist()}
     for key, family in zip(keys.tolist(), roots.tolist(), strict=True):
         members[family].append(key)

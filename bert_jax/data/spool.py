@@ -14,6 +14,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from bert_jax.chunks import batched
 from bert_jax.data.layouts import sentences_of
 from bert_jax.data.sentences import Verbatim, as_written
 from bert_jax.data.sketches import BINS, sketch, stored
@@ -155,28 +156,21 @@ class Spool:
         if block:
             yield block
 
-    def _stretches(self, ranges: Iterable[Range], block_bytes: int) -> Iterator[bytes]:
-        block: list[bytes] = []
-        size = 0
+    def _stretches(self, ranges: Iterable[Range], block_bytes: int) -> Iterator[tuple[bytes, bool]]:
+        """Whole lines, and whether they begin a range."""
         with self.path.open("rb") as text:
             for start, end in ranges:
-                position = text.seek(start)
-                while position < end:
+                text.seek(start)
+                while (position := text.tell()) < end:
                     lines = _read_lines(text, min(block_bytes, end - position))
-                    block.append(lines.removeprefix(b" ") if position == start else lines)
-                    position += len(lines)
-                    size += len(lines)
-                    if size >= block_bytes:
-                        yield b"".join(block)
-                        block, size = [], 0
-        if block:
-            yield b"".join(block)
+                    yield lines, position == start
 
     def sample(self, ranges: list[Range], limit: int) -> Iterator[str]:
         """About `limit` bytes of the ranges' text, in short stretches spread evenly over them."""
         total = sum(end - start for start, end in ranges)
-        passed = taken = 0
-        for lines in self._stretches(ranges, max(limit // 2048, 1)):
+        passed, taken, size = 0, 0, max(limit // 2048, 1)
+        for block in batched(self._stretches(ranges, size), size, size=lambda stretch: len(stretch[0])):
+            lines = b"".join(text.removeprefix(b" " * opens) for text, opens in block)
             length = len(lines.decode(errors="ignore")) - 1
             if taken * total <= passed * limit:
                 taken += length

@@ -11,12 +11,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from bert_jax import metrics
 from bert_jax.config.sections import LONGEST_ANSWER
-from bert_jax.data.examples import NO_TARGET, Slices, assemble, bounds_of, ranges, special_count
-from bert_jax.data.labelled import Columns, read_questions
+from bert_jax.data.examples import NO_TARGET, Slices, assemble, bounds_of, ranges
+from bert_jax.data.labelled import read_questions
 from bert_jax.data.packing import Batch, Slots
-from bert_jax.models.model import Transformer
 from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, softmax
-from bert_jax.tasks.objective import TaskLoss
 from bert_jax.tasks.windows import cover
 from bert_jax.tokenization import Tokenizer
 
@@ -39,18 +37,21 @@ class QuestionAnswering(Task):
     default_length = 384
     headline = "f1"
     num_outputs = 2
-
-    @staticmethod
-    def read(source: str, columns: Columns) -> Records:
-        return read_questions(source, columns)
+    read = staticmethod(read_questions)
 
     @classmethod
     def for_training(cls, records: Records, tokenizer: Tokenizer, settings: dict[str, Any]) -> Task:
         may_abstain = not all(record.answers for record in records)
         return cls(tokenizer, (), settings | ({"no_answer_threshold": 0.0} if may_abstain else {}))
 
-    def objective(self, model: Transformer) -> TaskLoss:
-        return TaskLoss(model, _span_loss)
+    @staticmethod
+    def loss(logits: Slots, batch: Batch) -> Array:
+        owners = jnp.where(batch.target_ids > 0, batch.example_ids.ravel()[batch.target_places], -1)
+        member = (batch.slot_ids[:, None] == owners)[..., None]
+        gold = member & (batch.targets[:, None] & jnp.array([_IS_START, _IS_END]) > 0)
+        totals = jax.nn.logsumexp(jnp.where(member, logits.targets, -1e9), axis=1)
+        losses = totals - jnp.where(gold, logits.targets, 0).sum(1)
+        return batch.example_mean(losses.mean(-1))
 
     def encode(self, records: Records, training: bool = False) -> Features:
         """`alignment` holds, for each window, the character spans [tokens, 2] of its context."""
@@ -59,17 +60,16 @@ class QuestionAnswering(Task):
         context_of = np.array([numbers.setdefault(record.context, len(numbers)) for record in records])
         contexts = self.tokenizer.encode(list(numbers), spans=True)
         assert contexts.spans is not None
-        questions = self.tokenizer.encode([x.question.strip() for x in records], needed=self.max_length)
-        budget = self.max_length - special_count(template, True)
-        asked = np.minimum(np.diff(questions.bounds), budget // 2)
+        questions = self.tokenize([record.question.strip() for record in records])
+        budget = self.budget(pairs=True)
+        asked = np.minimum(questions.lengths, budget // 2)
 
         windows = cover(np.diff(contexts.bounds)[context_of], budget - asked, self.settings)
         starts = contexts.bounds[context_of][windows.text] + windows.start
-        question = Slices(questions.ids, questions.bounds[windows.text], asked[windows.text])
+        question = replace(questions, starts=questions.starts[windows.text], lengths=asked[windows.text])
         examples = assemble(template, question, Slices(contexts.ids, starts, windows.length))
         spans = [
-            contexts.spans[start : start + length]
-            for start, length in zip(starts, windows.length, strict=True)
+            contexts.spans[start:end] for start, end in zip(starts, starts + windows.length, strict=True)
         ]
 
         targets = np.full(len(examples.tokens), NO_TARGET, np.int32)
@@ -87,7 +87,7 @@ class QuestionAnswering(Task):
             )
             targets[first] |= _IS_START
             targets[last] |= _IS_END
-        truncated = int((asked < np.diff(questions.bounds)).sum())
+        truncated = int((asked < questions.lengths).sum())
         return Features(replace(examples, targets=targets), windows.text_bounds, truncated, spans)
 
     def _answers(self, features: Features, logits: Slots) -> list[_Answer]:
@@ -97,10 +97,8 @@ class QuestionAnswering(Task):
         for first, end in zip(features.record_bounds[:-1], features.record_bounds[1:], strict=True):
             best, null = (-1e9, 0, 0, 0.0), (np.inf, 1.0)
             for window in range(first, end):
-                scores, spans = (
-                    logits.targets[bounds[window] : bounds[window + 1]].T,
-                    features.alignment[window],
-                )
+                scores = logits.targets[bounds[window] : bounds[window + 1]].T
+                spans = features.alignment[window]
                 starts, ends = softmax(scores)
                 # The context has no answer only if no window has one.
                 null = min(null, (scores[:, 0].sum(), starts[0] * ends[0]))
@@ -169,12 +167,3 @@ def _answer_tokens(
     inside = np.flatnonzero((spans[:, 1] > start) & (spans[:, 0] < end))
     whole = (opens or spans[0, 0] <= start) and (closes or spans[-1, 1] >= end)
     return inside[[0, -1]] if whole and len(inside) else None
-
-
-def _span_loss(logits: Slots, shard: Batch) -> Array:
-    owners = jnp.where(shard.target_ids > 0, shard.example_ids.ravel()[shard.target_places], -1)
-    member = (shard.slot_ids[:, None] == owners)[..., None]
-    gold = member & (shard.targets[:, None] & jnp.array([_IS_START, _IS_END]) > 0)
-    totals = jax.nn.logsumexp(jnp.where(member, logits.targets, -1e9), axis=1)
-    losses = totals - jnp.where(gold, logits.targets, 0).sum(1)
-    return shard.example_mean(losses.mean(-1))

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from bert_jax.backend import Params
-from bert_jax.data.examples import Examples, Slices
+from bert_jax.data.examples import Examples, Slices, special_count
 from bert_jax.data.labelled import Columns
 from bert_jax.data.packing import Slots
 from bert_jax.models.model import Transformer
-from bert_jax.tasks.objective import TaskLoss
+from bert_jax.tasks.objective import TaskLoss, example_class_loss
 from bert_jax.tokenization import Encoded, Tokenizer
 
 Records = Sequence[Any]
@@ -63,6 +63,8 @@ class Task(abc.ABC):
     input_shape: ClassVar[Literal["text", "words", "question", "choice"]] = "text"
     default_length: ClassVar[int] = 512
     trains: ClassVar[bool] = True  # or else it only scores a model as it is
+    unsaved: ClassVar[tuple[str, ...]] = ()  # settings that the finished model does not need
+    loss = staticmethod(example_class_loss)
 
     @property
     def max_length(self) -> int:
@@ -90,8 +92,16 @@ class Task(abc.ABC):
         """The task with the labels and settings that these training records call for."""
         return cls(tokenizer, (), settings)
 
-    @abc.abstractmethod
-    def objective(self, model: Transformer) -> TaskLoss: ...
+    def objective(self, model: Transformer) -> TaskLoss:
+        return TaskLoss(model, self.loss)
+
+    def tokenize(self, texts: Sequence[str]) -> Slices:
+        """For texts that will be truncated: a very long one gives only its first tokens."""
+        return slices(self.tokenizer.encode(texts, needed=self.max_length))
+
+    def budget(self, pairs: bool) -> int:
+        """The tokens of text that fit in an example."""
+        return self.max_length - special_count(self.tokenizer.template, pairs)
 
     @abc.abstractmethod
     def encode(self, records: Records, training: bool = False) -> Features: ...
@@ -124,8 +134,7 @@ class Task(abc.ABC):
 
     @property
     def saved_settings(self) -> dict[str, Any]:
-        """Those that the finished model needs."""
-        return self.settings
+        return {name: value for name, value in self.settings.items() if name not in self.unsaved}
 
     def calibrate(self, records: Records, features: Features, logits: Slots) -> dict[str, Any]:
         """Settings that are best on these records."""

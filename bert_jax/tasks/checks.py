@@ -26,11 +26,8 @@ class InputCounts:
 
     def report(self, max_length: int, name: str = "Input", only_trouble: bool = False) -> None:
         if self.truncated or not only_trouble:
-            level = logging.WARNING if self.truncated else logging.INFO
-            message = (
-                f"{name}: {self.truncated:,} of {self.records:,} texts truncated to {max_length} tokens."
-            )
-            logger.log(level, message)
+            log = logger.warning if self.truncated else logger.info
+            log(f"{name}: {self.truncated:,} of {self.records:,} texts truncated to {max_length} tokens.")
         if self.unknown > _HIGH_UNKNOWN_SHARE * self.tokens:
             logger.warning(
                 f"{name}: {self.unknown / self.tokens:.0%} of the tokens are unknown to this model. "

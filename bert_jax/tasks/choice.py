@@ -8,24 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bert_jax.data.examples import Examples, Slices, assemble, bounds_of, ranges, special_count
-from bert_jax.data.labelled import Columns, read_choices
+from bert_jax.data.examples import assemble, bounds_of, ranges
+from bert_jax.data.labelled import read_choices
 from bert_jax.data.packing import Slots
 from bert_jax.errors import UserError
 from bert_jax.models.model import Transformer
-from bert_jax.tasks.base import (
-    Features,
-    Prediction,
-    Records,
-    Scores,
-    Task,
-    item_scores,
-    ranked,
-    slices,
-    softmax,
-)
+from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, ranked, softmax
 from bert_jax.tasks.objective import TaskLoss
-from bert_jax.tokenization import Template
 
 _BLANK = re.compile(r"(?<!\w)_+(?!\w)")
 
@@ -35,10 +24,7 @@ class MultipleChoice(Task):
     input_shape = "choice"
     headline = "accuracy"
     num_outputs = 1
-
-    @staticmethod
-    def read(source: str, columns: Columns) -> Records:
-        return read_choices(source, columns)
+    read = staticmethod(read_choices)
 
     def objective(self, model: Transformer) -> TaskLoss:
         return TaskLoss(model, joint_loss=_choice_loss)
@@ -50,25 +36,25 @@ class MultipleChoice(Task):
 
     def encode(self, records: Records, training: bool = False) -> Features:
         counts = np.array([len(record.options) for record in records])
-        contexts = slices(
-            self.tokenizer.encode([record.context for record in records], needed=self.max_length)
-        )
-        first = Slices(contexts.ids, contexts.starts.repeat(counts), contexts.lengths.repeat(counts))
-        endings = [_complete(record.question, option) for record in records for option in record.options]
-        second = slices(self.tokenizer.encode(endings, needed=self.max_length))
-        examples, cut = _fit(self.tokenizer.template, self.max_length, first, second)
+        contexts = self.tokenize([record.context for record in records])
+        starts, lengths = contexts.starts.repeat(counts), contexts.lengths.repeat(counts)
+        endings = self.tokenize([_complete(x.question, option) for x in records for option in x.options])
+        # The context gives way first: only the endings tell options apart.
+        budget = self.budget(pairs=True)
+        kept = np.minimum(lengths, np.maximum(budget - endings.lengths, budget // 4))
+        second = replace(endings, lengths=np.minimum(endings.lengths, budget - kept))
+        examples = assemble(self.tokenizer.template, replace(contexts, starts=starts, lengths=kept), second)
         if training:
             option = ranges(0 * counts, counts)
             is_right = option == np.repeat([record.label for record in records], counts)
             examples = replace(examples, labels=np.stack([option == 0, is_right], axis=1).astype(np.int32))
-        bounds = bounds_of(counts)
+        bounds, cut = bounds_of(counts), lengths + endings.lengths > budget
         return Features(examples, bounds, int(np.logical_or.reduceat(cut, bounds[:-1]).sum()))
 
     def predict(self, records: Records, features: Features, logits: Slots, top_k: int) -> list[Prediction]:
         predictions = []
-        for record, scores in zip(
-            records, np.split(logits.examples[:, 0], features.record_bounds[1:-1]), strict=True
-        ):
+        by_question = np.split(logits.examples[:, 0], features.record_bounds[1:-1])
+        for record, scores in zip(records, by_question, strict=True):
             best = ranked(range(len(scores)), softmax(scores), top_k)
             predictions.append(best | {"option": record.options[best["label"]]})
         return predictions
@@ -82,17 +68,6 @@ class MultipleChoice(Task):
 def _choice_metrics(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     majority = np.bincount(gold).max() / len(gold)
     return {"accuracy": float((gold == predicted).mean()), "majority_accuracy": float(majority)}
-
-
-def _fit(
-    template: Template, max_length: int, contexts: Slices, endings: Slices
-) -> tuple[Examples, np.ndarray]:
-    """The examples, and which were cut. The context gives way first: only the endings tell options apart."""
-    budget = max_length - special_count(template, True)
-    kept = np.minimum(contexts.lengths, np.maximum(budget - endings.lengths, budget // 4))
-    first = replace(contexts, lengths=kept)
-    second = replace(endings, lengths=np.minimum(endings.lengths, budget - kept))
-    return assemble(template, first, second), contexts.lengths + endings.lengths > budget
 
 
 def _complete(question: str, option: str) -> str:

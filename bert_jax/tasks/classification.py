@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from jax import Array
@@ -12,13 +12,12 @@ from jax import Array
 from bert_jax import metrics
 from bert_jax.backend import Params
 from bert_jax.data.examples import Examples, assemble, fit_pair, special_count
-from bert_jax.data.labelled import Columns, label_ids, read_texts
+from bert_jax.data.labelled import label_ids, read_texts
 from bert_jax.data.labelled.cells import is_number
 from bert_jax.data.labelled.labels import class_names, label_sets
 from bert_jax.data.packing import Batch, Slots
 from bert_jax.errors import UserError
 from bert_jax.metrics.classification import multilabel_metrics_in_parts, rare_class
-from bert_jax.models.model import Transformer
 from bert_jax.tasks.base import (
     Features,
     Prediction,
@@ -31,7 +30,6 @@ from bert_jax.tasks.base import (
     slices,
     softmax,
 )
-from bert_jax.tasks.objective import TaskLoss
 from bert_jax.tokenization import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -58,10 +56,8 @@ def encode_texts(tokenizer: Tokenizer, max_length: int, records: Records) -> Fea
 class Classification(Task):
     name = "classify"
     headline = "accuracy"
-
-    @staticmethod
-    def read(source: str, columns: Columns) -> Records:
-        return read_texts(source, columns, "classify")
+    unsaved: ClassVar[tuple[str, ...]] = ("glue",)
+    read = staticmethod(functools.partial(read_texts, kind="classify"))
 
     @classmethod
     def for_training(cls, records: Records, tokenizer: Tokenizer, settings: dict[str, Any]) -> Task:
@@ -72,9 +68,6 @@ class Classification(Task):
                 f"labels, not {len(found):,}. Check --label, or use the task regress for numbers."
             )
         return (MultiLabel if several else cls)(tokenizer, tuple(found), settings | _pair_setting(records))
-
-    def objective(self, model: Transformer) -> TaskLoss:
-        return TaskLoss(model)
 
     def gold(self, records: Records) -> np.ndarray:
         return label_ids(records, self.labels)
@@ -123,17 +116,17 @@ class Classification(Task):
             return scores
         return scores._replace(caveats=(f"f1 is that of {self.labels[rare]!r}, the rare class.",))
 
-    @property
-    def saved_settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self.settings.items() if name != "glue"}
-
 
 class MultiLabel(Classification):
     name = "multilabel"
     headline = "f1"
 
-    def objective(self, model: Transformer) -> TaskLoss:
-        return TaskLoss(model, binary_loss)
+    @staticmethod
+    def loss(logits: Slots, batch: Batch) -> Array:
+        import optax
+
+        losses = optax.sigmoid_binary_cross_entropy(logits.examples, batch.labels.astype(np.float32))
+        return batch.example_mean(losses.sum(-1))
 
     def gold(self, records: Records) -> np.ndarray:
         return label_sets(records, self.labels).flags(np.arange(len(records)))
@@ -172,10 +165,8 @@ class Regression(Classification):
     name = "regress"
     headline = "spearman"
     num_outputs = 1
-
-    @staticmethod
-    def read(source: str, columns: Columns) -> Records:
-        return read_texts(source, columns, "regress")
+    unsaved = ("score_mean", "score_sd")
+    read = staticmethod(functools.partial(read_texts, kind="regress"))
 
     @classmethod
     def for_training(cls, records: Records, tokenizer: Tokenizer, settings: dict[str, Any]) -> Task:
@@ -183,8 +174,9 @@ class Regression(Classification):
         scale = {"score_mean": float(scores.mean()), "score_sd": float(scores.std()) or 1.0}
         return cls(tokenizer, (), settings | scale | _pair_setting(records))
 
-    def objective(self, model: Transformer) -> TaskLoss:
-        return TaskLoss(model, _squared_loss)
+    @staticmethod
+    def loss(logits: Slots, batch: Batch) -> Array:
+        return batch.example_mean((logits.examples[:, 0] - batch.labels) ** 2)
 
     def gold(self, records: Records) -> np.ndarray:
         scores = np.array([record.label for record in records], np.float64)
@@ -194,10 +186,6 @@ class Regression(Classification):
         """Folds the scale into the last layer, so that the model gives real scores wherever it goes."""
         mean, sd, layer = self.settings["score_mean"], self.settings["score_sd"], params["classifier"]
         return params | {"classifier": {"kernel": layer["kernel"] * sd, "bias": layer["bias"] * sd + mean}}
-
-    @property
-    def saved_settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self.settings.items() if not name.startswith("score_")}
 
     def predict(self, records: Records, features: Features, logits: Slots, top_k: int) -> list[Prediction]:
         return [{"score": scores[0] if len(scores) == 1 else scores} for scores in logits.examples.tolist()]
@@ -218,14 +206,3 @@ def _parts(rows: np.ndarray, classes: int) -> list[np.ndarray]:
 
 def _pair_setting(records: Records) -> dict[str, bool]:
     return {"pairs": records[0].pair is not None}
-
-
-def binary_loss(logits: Slots, shard: Batch) -> Array:
-    import optax
-
-    losses = optax.sigmoid_binary_cross_entropy(logits.examples, shard.labels.astype(np.float32))
-    return shard.example_mean(losses.sum(-1))
-
-
-def _squared_loss(logits: Slots, shard: Batch) -> Array:
-    return shard.example_mean((logits.examples[:, 0] - shard.labels) ** 2)

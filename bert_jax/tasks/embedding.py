@@ -11,7 +11,7 @@ import numpy as np
 from bert_jax import metrics
 from bert_jax.config.sections import TEMPERATURE
 from bert_jax.config.spec import EmbeddingSpec, HeadSpec
-from bert_jax.data.examples import Examples, assemble, bounds_of, special_count
+from bert_jax.data.examples import Examples, assemble, bounds_of
 from bert_jax.data.labelled import Query
 from bert_jax.data.labelled.labels import loosely
 from bert_jax.data.labelled.matches import with_corpus
@@ -21,7 +21,7 @@ from bert_jax.errors import UserError
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.model import Transformer
 from bert_jax.tasks import contrastive
-from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, slices
+from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores
 from bert_jax.tasks.matching import (
     Matching,
     are_judged,
@@ -56,15 +56,13 @@ def as_embedder(bundle: Bundle, pooling: Any = None, normalize: bool = False) ->
 
 class Embedding(Matching):
     name = "embed"
+    num_outputs = 2  # a stand-in, for `metric_names`: the vectors' size is the model's
+    unsaved = ("scored", "temperature")
 
     @classmethod
     def for_training(cls, records: Records, tokenizer: Tokenizer, settings: dict[str, Any]) -> Task:
         check_learnable(records, "If they all match, give --label none.")
         return cls(tokenizer, (), settings | {"similarity": "cosine", "scored": not are_queries(records)})
-
-    @property
-    def saved_settings(self) -> dict[str, Any]:
-        return {name: x for name, x in self.settings.items() if name not in ("scored", "temperature")}
 
     def comparable(self, vectors: np.ndarray) -> np.ndarray:
         return comparable(vectors, self.settings.get("similarity", "cosine"))
@@ -79,10 +77,8 @@ class Embedding(Matching):
         numbers = dict(zip(dict.fromkeys(asked), itertools.count()))
         places = np.fromiter(map(numbers.__getitem__, asked), int)
         template = self.tokenizer.template
-        whole = slices(
-            self.tokenizer.encode([prompt + text for prompt, text in numbers], needed=self.max_length)
-        )
-        budget = self.max_length - special_count(template, False)
+        whole = self.tokenize([prompt + text for prompt, text in numbers])
+        budget = self.budget(pairs=False)
         examples = assemble(template, replace(whole, lengths=np.minimum(whole.lengths, budget)))
         opening = {x: len(template.prefix) + len(self.tokenizer.encode([x]).ids) for x in set(prompts) if x}
         skipped = np.array([opening.get(prompt, 0) for prompt, _ in numbers], np.int32)[:, None]
@@ -104,9 +100,8 @@ class Embedding(Matching):
 
     def _encode_search(self, queries: Records) -> Features:
         corpus = list(queries[0].corpus)
-        prompts = [self.prompt("query_prompt")] * len(queries) + [self.prompt("document_prompt")] * len(
-            corpus
-        )
+        prompts = [self.prompt("query_prompt")] * len(queries)
+        prompts += [self.prompt("document_prompt")] * len(corpus)
         features = self.encode_texts([each.text for each in (*queries, *corpus)], prompts)
         return replace(features, alignment=(features.alignment, queries, corpus))
 
@@ -126,18 +121,15 @@ class Embedding(Matching):
         for first, (anchor, positive, *_) in zip(firsts, numbered, strict=True):
             listed = [positive, *itertools.islice(matches[anchor], width)]
             known[first, : len(listed)] = listed
-        roles, texts = (
-            np.full(counts.sum(), contrastive.NEGATIVE),
-            np.fromiter(itertools.chain(*numbered), int),
-        )
+        roles = np.full(counts.sum(), contrastive.NEGATIVE)
+        texts = np.fromiter(itertools.chain(*numbered), int)
         roles[firsts], roles[firsts + 1] = contrastive.ANCHOR, contrastive.POSITIVE
-        names = (
-            "query_prompt" if role == contrastive.ANCHOR else "document_prompt" for role in roles.tolist()
-        )
-        features = self.encode_texts(list(itertools.chain(*groups)), [self.prompt(name) for name in names])
-        return _for_training(
-            features, np.column_stack([roles, texts, texts[firsts].repeat(counts), known]), counts
-        )
+        prompts = [
+            self.prompt("document_prompt" if at else "query_prompt") for n in counts for at in range(n)
+        ]
+        features = self.encode_texts(list(itertools.chain(*groups)), prompts)
+        labels = np.column_stack([roles, texts, texts[firsts].repeat(counts), known])
+        return _for_training(features, labels, counts)
 
     def predict(self, records: Records, features: Features, logits: Slots, top_k: int) -> list[Prediction]:
         if records[0].pair is None:
@@ -161,10 +153,6 @@ class Embedding(Matching):
         if are_judged(records) and type(self).score is Embedding.score:
             return list(metrics.RETRIEVAL_METRICS)  # without tokenizing the corpus
         return super().metric_names(records)
-
-    @property
-    def num_outputs(self) -> int:
-        return 2  # a stand-in, for `metric_names`: the vectors' size is the model's
 
 
 class Similarity(Embedding):

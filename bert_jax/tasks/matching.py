@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bert_jax import metrics
-from bert_jax.data.labelled import Columns, Query, read_matches
+from bert_jax.data.labelled import Query, read_matches
 from bert_jax.data.labelled.labels import loosely
 from bert_jax.data.vectors import Hit, Index
 from bert_jax.errors import UserError
@@ -19,10 +19,7 @@ class Matching(Task):
     """Its records are all queries, or all scored pairs."""
 
     headline = "spearman"
-
-    @staticmethod
-    def read(source: str, columns: Columns) -> Records:
-        return read_matches(source, columns)
+    read = staticmethod(read_matches)
 
     def prompt(self, name: str = "prompt") -> str:
         """What precedes a text, for one of `PROMPTS`."""

@@ -17,11 +17,9 @@ from bert_jax.data.labelled import Query, TextRecord
 from bert_jax.data.labelled.labels import loosely
 from bert_jax.data.packing import Slots
 from bert_jax.errors import UserError
-from bert_jax.models.model import Transformer
 from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, sigmoid
-from bert_jax.tasks.classification import binary_loss, encode_texts
+from bert_jax.tasks.classification import MultiLabel, encode_texts
 from bert_jax.tasks.matching import Matching, are_judged, are_queries, check_learnable, ranking_scores
-from bert_jax.tasks.objective import TaskLoss
 from bert_jax.tokenization import Tokenizer
 
 
@@ -30,18 +28,13 @@ class Reranking(Matching):
 
     name = "rerank"
     num_outputs = 1
+    loss = staticmethod(MultiLabel.loss)
+    unsaved = ("negatives", "rerank_depth")
 
     @classmethod
     def for_training(cls, records: Records, tokenizer: Tokenizer, settings: dict[str, Any]) -> Task:
         check_learnable(records, "A reranker needs pairs that don't match, too.")
         return cls(tokenizer, (), settings | {"activation": "sigmoid"})
-
-    @property
-    def saved_settings(self) -> dict[str, Any]:
-        return {name: x for name, x in self.settings.items() if name not in ("negatives", "rerank_depth")}
-
-    def objective(self, model: Transformer) -> TaskLoss:
-        return TaskLoss(model, binary_loss)
 
     def activated(self, logits: np.ndarray) -> np.ndarray:
         """The scores that users see. Ranks come from the logits, since a sigmoid rounds large ones to 1."""
@@ -116,9 +109,8 @@ class Reranking(Matching):
         rankings = []
         for query, scores in zip(queries, np.split(logits, bounds[1:-1]), strict=True):
             ids = [hit.id for hit in query.candidates]
-            rankings.append(
-                metrics.ranking(dict(zip(ids, scores.tolist(), strict=False))) + ids[len(scores) :]
-            )
+            best = metrics.ranking(dict(zip(ids, scores.tolist(), strict=False)))
+            rankings.append(best + ids[len(scores) :])
         return ranking_scores(queries, rankings)
 
     def metric_names(self, records: Records) -> list[str]:

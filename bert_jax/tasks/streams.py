@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from bert_jax.backend.runner import Runner
-from bert_jax.data.chunks import Item, by_size
+from bert_jax.chunks import Item, by_size
 from bert_jax.data.packing import Slots
 from bert_jax.tasks.base import Features, Task
 from bert_jax.tasks.checks import InputCounts

@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bert_jax import metrics
-from bert_jax.data.examples import NO_TARGET, Slices, assemble, bounds_of, ranges, special_count
-from bert_jax.data.labelled import Columns, TaggedRecord, read_tagged, split_words
+from bert_jax.data.examples import NO_TARGET, Slices, assemble, bounds_of, ranges
+from bert_jax.data.labelled import TaggedRecord, read_tagged, split_words
 from bert_jax.data.labelled.tagged import bio_tags
 from bert_jax.data.packing import Slots
 from bert_jax.errors import UserError, unknown
 from bert_jax.metrics.tagging import standard_tag
-from bert_jax.models.model import Transformer
 from bert_jax.tasks.base import Features, Prediction, Records, Scores, Task, item_scores, softmax
-from bert_jax.tasks.objective import TaskLoss, target_class_loss
+from bert_jax.tasks.objective import target_class_loss
 from bert_jax.tasks.reading import Read, Span, read, reading_for
 from bert_jax.tasks.windows import cover
 from bert_jax.tokenization import Tokenizer
@@ -40,6 +39,8 @@ class Tagging(Task):
     name = "tag"
     classifier = "token"
     input_shape = "words"
+    loss = staticmethod(target_class_loss)
+    read = staticmethod(read_tagged)
 
     @property
     def headline(self) -> str:
@@ -50,10 +51,6 @@ class Tagging(Task):
         """Bare names beside O (O, PER, LOC) are entities too, but not marks or single letters."""
         bare = {tag.upper() for tag in self.labels if len(tag) < 2} == {"O"}
         return bare or metrics.is_entity_scheme(self.labels)
-
-    @staticmethod
-    def read(source: str, columns: Columns) -> Records:
-        return read_tagged(source, columns)
 
     @classmethod
     def for_training(cls, records: Records, tokenizer: Tokenizer, settings: dict[str, Any]) -> Task:
@@ -72,9 +69,6 @@ class Tagging(Task):
         task = cls(tokenizer, tuple(sorted(tags, key=lambda tag: (tag != "O", tag))))
         reading = reading_for(records, task._tags_entities)
         return replace(task, settings=settings | ({} if reading == "text" else {"reading": reading}))
-
-    def objective(self, model: Transformer) -> TaskLoss:
-        return TaskLoss(model, target_class_loss)
 
     def check_labels(self, records: Records) -> None:
         # A published tagger may use another scheme for the same kinds of entity.
@@ -118,7 +112,7 @@ class Tagging(Task):
             tags[first[has_token]] = 0
 
         template = self.tokenizer.template
-        windows = cover(lengths, self.max_length - special_count(template, False), self.settings)
+        windows = cover(lengths, self.budget(pairs=False), self.settings)
         text_starts = encoded.bounds[windows.text]
         examples = assemble(template, Slices(encoded.ids, text_starts + windows.start, windows.length))
         targets = np.full(len(examples.tokens), NO_TARGET, np.int32)
@@ -202,11 +196,8 @@ def _as_bio(tags: Sequence[str], kinds: set[str]) -> tuple[str, ...]:
     """With each entity's kind in the case that it has among the model's `kinds`."""
 
     def own(kind: str) -> str:
-        return (
-            kind
-            if kind in kinds
-            else min((x for x in kinds if x.casefold() == kind.casefold()), default=kind)
-        )
+        alike = (each for each in kinds if each.casefold() == kind.casefold())
+        return kind if kind in kinds else min(alike, default=kind)
 
     spans = metrics.entity_spans(list(map(_prefixed, tags)))
     return bio_tags([(own(kind), first, end) for kind, first, end in spans], len(tags))

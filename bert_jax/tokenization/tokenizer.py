@@ -6,7 +6,7 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import tokenizers
 from tokenizers import AddedToken, models, normalizers, pre_tokenizers
 
 from bert_jax import storage
+from bert_jax.chunks import batched
 from bert_jax.errors import UserError
 from bert_jax.scripts import is_unspaced, well_formed
 from bert_jax.tokenization import files
@@ -186,7 +187,8 @@ class Tokenizer:
         view = self._views[parse_special]
         encode_batch = view.encode_batch if spans else view.encode_batch_fast
         ids, lengths, offsets = [np.empty(0, np.int32)], [0], [np.empty((0, 2), np.int32)]
-        for batch in _batches(self.opening(text, needed) for text in texts):
+        openings = (well_formed(self.opening(text, needed)) for text in texts)
+        for batch in batched(openings, _CHARACTERS_PER_CALL, _TEXTS_PER_CALL):
             encodings = encode_batch(batch, add_special_tokens=False)
             ids.append(np.fromiter(itertools.chain.from_iterable(each.ids for each in encodings), np.int32))
             lengths.extend(map(len, encodings))
@@ -247,18 +249,6 @@ def steps_of(stage: Any) -> list[Any]:
     if isinstance(stage, normalizers.Sequence | pre_tokenizers.Sequence):
         return list(stage)  # type: ignore[call-overload]
     return [] if stage is None else [stage]
-
-
-def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
-    batch, size = [], 0
-    for text in texts:
-        batch.append(well_formed(text))
-        size += len(text)
-        if len(batch) == _TEXTS_PER_CALL or size >= _CHARACTERS_PER_CALL:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 def _find_template(backend: tokenizers.Tokenizer) -> Template:

@@ -79,5 +79,5 @@ def test_the_loss_is_each_windows_own_cross_entropy():
     )
     assert len(batch.tokens) == 2  # one shard holds two windows
     in_slots = Slots(None, np.vstack([[[5.0, 5.0]], logits])[batch.target_ids])
-    found = jax.jit(jax.vmap(reader().objective(None).loss))(in_slots, batch).sum()
+    found = jax.jit(jax.vmap(reader().objective(None).of_logits))(in_slots, batch).sum()
     assert found == pytest.approx(expected, rel=1e-5)

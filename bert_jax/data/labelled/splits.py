@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from bert_jax.data.disjoint_sets import DisjointSets
 from bert_jax.data.labelled.labels import loosely
 from bert_jax.data.labelled.records import ChoiceRecord, QuestionRecord, TaggedRecord, TextRecord
 from bert_jax.data.seen import Seen
@@ -178,21 +179,12 @@ def _rows_by_file(records: Sequence[Record]) -> dict[str, Hashable]:
 
 def _clusters(records: Sequence[Record], contents: Sequence[str]) -> list[list[int]]:
     """The indices of records that equal content or groups join, directly or through others."""
-    parents = list(range(len(records)))
-
-    def root(index: int) -> int:
-        while parents[index] != index:
-            parents[index] = parents[parents[index]]
-            index = parents[index]
-        return index
-
-    by_content: dict[str, int] = {}
-    by_group: dict[str, int] = {}
-    for index, record in enumerate(records):
-        parents[index] = root(by_content.setdefault(contents[index], index))
+    joined, firsts = DisjointSets(len(records)), dict[object, int]()
+    for index, (record, content) in enumerate(zip(records, contents, strict=True)):
+        joined.join(index, firsts.setdefault(content, index))
         if record.group is not None:
-            parents[root(index)] = root(by_group.setdefault(record.group, index))
+            joined.join(index, firsts.setdefault(("group", record.group), index))
     clusters = defaultdict(list)
     for index in range(len(records)):
-        clusters[root(index)].append(index)
+        clusters[joined.root(index)].append(index)
     return list(clusters.values())

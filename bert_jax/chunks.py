@@ -1,8 +1,9 @@
 """Groups a stream of inputs into chunks of bounded size."""
 
+import math
 import queue
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -12,16 +13,23 @@ _MOST_CHARACTERS = 4_000_000
 _MOST_WAITING = 512
 
 
-def by_size(items: Iterable[Item]) -> Iterator[list[Item]]:
-    chunk, characters = [], 0
+def batched(
+    items: Iterable[Item], most_size: int, most_items: float = math.inf, size: Callable[[Any], int] = len
+) -> Iterator[list[Item]]:
+    """A chunk ends with the item that takes it to either limit."""
+    chunk, total = [], 0
     for item in items:
         chunk.append(item)
-        characters += len(str(item))
-        if len(chunk) == MOST_ITEMS or characters > _MOST_CHARACTERS:
+        total += size(item)
+        if len(chunk) >= most_items or total >= most_size:
             yield chunk
-            chunk, characters = [], 0
+            chunk, total = [], 0
     if chunk:
         yield chunk
+
+
+def by_size(items: Iterable[Item]) -> Iterator[list[Item]]:
+    return batched(items, _MOST_CHARACTERS, MOST_ITEMS, lambda item: len(str(item)))
 
 
 def as_they_come(items: Iterable[Item]) -> Iterator[list[Item]]:
