@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from bert_jax.backend import Params
+from bert_jax.backend import Backend, Params
 from bert_jax.backend.weights import Declared
 from bert_jax.config.pieces import broken, resolve
+from bert_jax.config.references import load_reference
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.models.model import Transformer
 
@@ -21,9 +22,13 @@ INITS: dict[str, Callable[[Weights, EncoderSpec, np.random.Generator], Weights]]
 }
 
 
-@functools.cache
 def _declared(spec: EncoderSpec, heads: HeadSpec) -> Declared:
-    model = Transformer(spec, heads)
+    pieces = tuple(map(load_reference, spec.own_pieces.values()))
+    return _declared_by(Transformer(spec, heads, Backend(pieces=pieces)))
+
+
+@functools.cache
+def _declared_by(model: Transformer) -> Declared:
     return Declared(lambda key, **options: model.init(key, jnp.zeros((1, 1), jnp.int32), **options))
 
 

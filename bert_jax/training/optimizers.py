@@ -20,7 +20,7 @@ from bert_jax.errors import UserError
 class Optimizer:
     """The part of `TrainConfig` that is compiled into the step. The rate is an argument of the step."""
 
-    optimizer: str
+    optimizer: Any  # the function itself, so that an edit of a user's own compiles a new step
     beta1: float
     beta2: float
     eps: float
@@ -31,12 +31,13 @@ class Optimizer:
 
     @classmethod
     def of(cls, config: TrainConfig) -> Self:
-        return cls(**{each.name: getattr(config, each.name) for each in fields(cls)})
+        settings = {each.name: getattr(config, each.name) for each in fields(cls)}
+        return cls(**settings | {"optimizer": resolve(config.optimizer, OPTIMIZERS)})
 
     def at(self, learning_rate: Any) -> optax.GradientTransformation:
         return optax.chain(
             optax.stateless(self._clip) if self.clip_norm else optax.identity(),
-            call_with(resolve(self.optimizer, OPTIMIZERS), learning_rate, settings=self),
+            call_with(self.optimizer, learning_rate, settings=self),
             optax.stateless(lambda updates, _: _scaled(updates, self.rate_scales, "train.rate_scales")),
         )
 

@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import bert_jax
 from bert_jax.backend.attention import TokenLayout
 from bert_jax.config.references import load_reference
+from bert_jax.config.sections import TrainConfig
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.data.labelled import Columns
 from bert_jax.errors import Interrupted, UserError
@@ -21,6 +22,7 @@ from bert_jax.models.model import Transformer
 from bert_jax.runs.execute import execute_together
 from bert_jax.runs.pretrain_plan import plan_pretraining
 from bert_jax.training.monitor import Monitor
+from bert_jax.training.optimizers import Optimizer
 from tests.corpora import TINY_RUN
 
 RUN = TINY_RUN | {
@@ -149,6 +151,19 @@ def test_a_search_follows_an_edit_of_the_models_code(everything, trained, tmp_pa
         found.append(bert_jax.load(trained[0], code=code).search("the cat", ["the cat", "the dog"]))
     assert [hits[0]["score"] for hits in found] == pytest.approx([1, 1], abs=1e-4)
     assert found[0][1]["score"] != pytest.approx(found[1][1]["score"], abs=1e-4)
+
+
+def test_a_process_follows_an_edit_of_an_optimiser_and_of_a_modules_weights(tmp_path):
+    path, found = tmp_path / "own.py", []
+    for n in (1, 2):
+        path.write_text(
+            f"import optax\nfrom flax import linen as nn\ndef sgd(rate): return optax.sgd({n} * rate)\n"
+            f"def norm(spec, name): return nn.LayerNorm(scale_init=nn.initializers.constant({n}), name=name)"
+        )
+        params = init_params(Transformer(EncoderSpec(9, 4, 1, 2, 4, norm=f"{path}:norm")), 0)
+        assert (params["encoder"]["embeddings"]["norm"]["scale"] == n).all()
+        found.append(Optimizer.of(TrainConfig(optimizer=f"{path}:sgd")))
+    assert found[0] != found[1] == Optimizer.of(TrainConfig(optimizer=f"{path}:sgd"))
 
 
 def test_such_a_model_is_fine_tuned_with_its_code(everything, trained, tmp_path):
