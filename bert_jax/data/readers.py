@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bert_jax.data.limits import MAX_DEPTH, bounded_text, check_depth, too_deep
+from bert_jax.data.limits import MAX_DEPTH, bounded_text
 from bert_jax.data.sources import open_seekable
 from bert_jax.errors import NetworkError, UserError
 
@@ -38,9 +38,19 @@ def parse_json(text: str, where: str, strict: bool = True) -> Any:
     return value
 
 
+def check_depth(value: Any, where: str) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        children = (item for held in level for item in (held.values() if isinstance(held, dict) else held))
+        level = [child for child in children if isinstance(child, dict | list)]
+        if not level:
+            return
+    raise invalid_json(RecursionError(), where)
+
+
 def invalid_json(error: Exception, where: str) -> UserError:
     if isinstance(error, RecursionError):
-        return too_deep(where)
+        return UserError(f"{where} nests JSON more than {MAX_DEPTH} levels deep. Flatten it.")
     reason = getattr(error, "msg", error)
     return UserError(
         f"{where} is not valid JSON ({reason}). Correct that line; JSON lines hold an object each."

@@ -64,5 +64,7 @@ def test_options_compete_across_devices_and_micro_batches():
     batch = pack(examples, fill_rows(examples, 16, packing=False), Shape(1, 16, 1, 0), step.devices)
     inputs = StepInputs(np.int32(len(batch.tokens) // step.devices), np.uint32(0), np.float32(0))
     assert (step.devices, inputs.micro_batches) == (4, 3)
-    _, figures = step.step(step.place(step.initial_state(params)), step.place_batch(batch), inputs)
-    assert figures[0] == pytest.approx(cross_entropy(forward(model, params, examples).examples), rel=1e-4)
+    _, metrics = step.step(step.place(step.initial_state(params)), step.place_batch(batch), inputs)
+    assert metrics.values[0] == pytest.approx(
+        cross_entropy(forward(model, params, examples).examples), rel=1e-4
+    )

@@ -108,7 +108,7 @@ def test_one_pass_and_cached_gradients_are_the_whole_batchs_on_four_devices(wrap
         given = step.initial_state(bundle().params), step.place_batch(batch), inputs
         if not step.is_compiled(*given[1:]):
             step.compile(*given)
-        state, figures = step.fetch(step(*given))
+        state, metrics = step.fetch(step(*given))
         error = optax.tree.sub(jax.tree.map(np.subtract, bundle().params, state.params), gradients)
-        assert figures[0] == pytest.approx(float(loss), rel=1e-4)
-        assert max(np.abs(x).max() for x in jax.tree.leaves(error)) < 1e-4 * figures[1]
+        assert metrics.values[0] == pytest.approx(float(loss), rel=1e-4)
+        assert max(np.abs(x).max() for x in jax.tree.leaves(error)) < 1e-4 * metrics.values[1]

@@ -17,7 +17,7 @@ from bert_jax.data.labelled.json_rows import parse_row
 from bert_jax.data.labelled.names import WORDS, Table
 from bert_jax.data.labelled.questions import question_columns, question_rows
 from bert_jax.data.labelled.records import ChoiceRecord, Columns, QuestionRecord, TaggedRecord, TextRecord
-from bert_jax.data.labelled.table import READERS, file_rows, read_rows, source_files, starts_like_json
+from bert_jax.data.labelled.table import file_rows, has_rows, read_rows, source_files
 from bert_jax.data.labelled.texts import text_columns
 from bert_jax.data.limits import bounded_lines
 from bert_jax.data.readers import HUB_PREFIX
@@ -68,10 +68,7 @@ def _tables(source: str, columns: Columns, shape: Shape) -> Iterator[Iterator[Ro
         yield read_rows(source, columns)
     else:
         for path in source_files(source):
-            suffix = plain_suffix(path)
-            has_columns = (
-                suffix in READERS or columns.text or (suffix != ".txt" and starts_like_json(path, columns))
-            )
+            has_columns = columns.text or (plain_suffix(path) != ".txt" and has_rows(path, columns))
             yield file_rows(path, columns) if has_columns else _text_file_rows(path, columns)
 
 

@@ -10,8 +10,7 @@ from typing import Any, TextIO
 from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.names import WORDS, header_names, name_key
 from bert_jax.data.labelled.records import Columns
-from bert_jax.data.limits import check_depth
-from bert_jax.data.readers import invalid_json, parse_json
+from bert_jax.data.readers import check_depth, invalid_json, parse_json
 from bert_jax.data.sources import open_text, read_lines
 from bert_jax.errors import UserError
 

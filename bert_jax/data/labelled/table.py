@@ -45,13 +45,14 @@ def read_rows(source: str, columns: Columns) -> Iterator[Row]:
 
 
 def file_rows(path: Path, columns: Columns) -> Iterator[Row]:
-    reader = READERS.get(plain_suffix(path))
-    if reader is None:
-        reader = json_rows if starts_like_json(path, columns) else delimited_rows
+    reader = READERS.get(plain_suffix(path), json_rows) if has_rows(path, columns) else delimited_rows
     return reader(path, columns)
 
 
-def starts_like_json(path: Path, columns: Columns) -> bool:
+def has_rows(path: Path, columns: Columns) -> bool:
+    """Whether its suffix is a table's, or it starts like JSON."""
+    if plain_suffix(path) in READERS:
+        return True
     with open_text(path, columns.encoding) as file:
         return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', file.read(1024)))
 

@@ -13,7 +13,7 @@ from bert_jax.data.labelled.cells import Row, as_text, nested, whole_number
 from bert_jax.data.labelled.conll import conll_records, words_record
 from bert_jax.data.labelled.names import LABELS, TEXTS, WORDS, Table
 from bert_jax.data.labelled.records import Columns, TaggedRecord
-from bert_jax.data.labelled.table import READERS, file_rows, read_rows, some, source_files, starts_like_json
+from bert_jax.data.labelled.table import file_rows, has_rows, read_rows, some, source_files
 from bert_jax.data.labelled.words import split_words
 from bert_jax.data.readers import HUB_PREFIX
 from bert_jax.data.sources import open_text, plain_suffix
@@ -42,7 +42,7 @@ def _file_records(path: Path, columns: Columns) -> Iterator[TaggedRecord]:
             start = file.read(1 << 16)
         is_table = any(mark in start for mark in ('\t"[', "\t['", '\t["', "\t[{", "\t[["))
     else:
-        is_table = plain_suffix(path) in READERS or starts_like_json(path, columns)
+        is_table = has_rows(path, columns)
     return _table_records(file_rows(path, columns), columns) if is_table else conll_records(path, columns)
 
 
