@@ -47,7 +47,7 @@ def flatten(settings: Any, prefix: str = "") -> dict[str, Any]:
     items = vars(settings).items() if dataclasses.is_dataclass(settings) else settings.items()
     flat = {}
     for name, value in items:
-        if dataclasses.is_dataclass(value) or hasattr(value, "items"):
+        if not isinstance(value, type) and (dataclasses.is_dataclass(value) or hasattr(value, "items")):
             flat.update(flatten(value, f"{prefix}{name}."))
         else:
             flat[prefix + name] = value

@@ -48,6 +48,14 @@ def test_local_copies_serve_the_small_scale(name, shared_data, tmp_path):
     assert "On the hub" not in Launcher(planner_of(study, tmp_path)).dry_run()
 
 
+def test_a_dry_run_does_without_a_teacher_that_is_not_downloaded(tmp_path):
+    study, name = replace(load_study("distillation", "small"), seeds=1, tasks={}), "nobody/no-teacher"
+    study.pretrain["tokenizer.kind"] = study.arms["distilled"]["teacher"] = name
+    planner = planner_of(study, tmp_path)
+    assert len({cell.pretrain.identity for cell in planner.cells()}) == 2
+    assert name in Launcher(planner).dry_run()
+
+
 def test_the_paper_scale_has_the_papers_schedules(tmp_path):
     batches = pretraining(load_study("batch-size", "paper"), tmp_path).values()
     found = [(x.train.batch_size, x.train.steps, x.train.learning_rate) for x in batches]
@@ -78,10 +86,14 @@ def test_every_study_runs_at_toy_size(name, tmp_path):
         return Launcher(Planner(study, study, tmp_path / out)).launch()
 
     study = load_study(name, "small" if name == "roberta-glue" else "demo")
-    if name == "roberta-glue":
+    if name in ("roberta-glue", "distillation"):
         run(replace(load_study("nsp", "demo"), arms={"toy": {}}, control=False), "start")
         (start,) = tmp_path.glob("start/pretrain/toy*")
+    if name == "roberta-glue":
         study = replace(study, arms={arm: {"checkpoint": start} for arm in study.arms})
+    if name == "distillation":
+        settings["tokenizer.kind"] = str(start)
+        study.arms["distilled"]["teacher"] = str(start)
     if name == "ladder-time":  # the ladder has all of its arms
         study = replace(study, arms=dict(list(study.arms.items())[:2]))
     if name in ("ladder", "model-size"):  # each architecture would compile twice more
