@@ -43,6 +43,15 @@ class Module:
     def statements(self) -> list[Statement]:
         return statements(self.source) if self.is_python else []
 
+    @functools.cached_property
+    def binders(self) -> dict[str, list[int]]:
+        """For each top-level name, the statements that bind it."""
+        found: dict[str, list[int]] = {}
+        for index, statement in enumerate(self.statements):
+            for name in statement.binds:
+                found.setdefault(name, []).append(index)
+        return found
+
     def absolute(self, name: str) -> str:
         """Of a name that this module imports. Empty if a relative one leads nowhere."""
         try:

@@ -1,6 +1,5 @@
 """The top-level statements that a name depends on, across modules."""
 
-import collections
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,7 +23,6 @@ class Reach:
         self._modules = modules
         self.reached: dict[Module, set[int]] = {}  # for each module that runs, the statements that count
         self._libraries: dict[str, str] = {}  # the versions of those that a user's code calls
-        self._binders: dict[Module, dict[str, list[int]]] = {}
         # A list of work and not recursion, as chains of uses can be long.
         self._work: list[tuple[Any, ...]] = []
         self._seen: set[tuple[Any, ...]] = set()
@@ -78,10 +76,9 @@ class Reach:
     def _use(self, module: Module, name: str) -> None:
         """An empty name is the module itself, of which anything may be used."""
         if not name:
-            for statement in module.statements:
-                for bound in statement.binds:
-                    self._later(self._use, module, bound)
-        for index in self._binding(module, name) + self._binding(module, "*"):
+            for bound in module.binders:
+                self._later(self._use, module, bound)
+        for index in module.binders.get(name.partition(".")[0], []) + module.binders.get("*", []):
             self._later(self._count, module, index)
             self._follow_aliases(module, module.statements[index], name)
 
@@ -112,15 +109,8 @@ class Reach:
 
     def _may_register(self, module: Module, decorator: str) -> bool:
         """One that is not a library's may put what it decorates into a table, which others read."""
+        binders = module.binders.get(decorator.partition(".")[0], [])
         return any(
             statement.kind != "import" or self._is_followed(module, module.absolute(statement.aliases[0][1]))
-            for statement in (module.statements[index] for index in self._binding(module, decorator))
+            for statement in (module.statements[index] for index in binders)
         )
-
-    def _binding(self, module: Module, name: str) -> list[int]:
-        if module not in self._binders:
-            self._binders[module] = collections.defaultdict(list)
-            for index, statement in enumerate(module.statements):
-                for bound in statement.binds:
-                    self._binders[module][bound].append(index)
-        return self._binders[module][name.partition(".")[0]]

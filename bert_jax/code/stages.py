@@ -60,7 +60,7 @@ def _reach(stage: str, sources: dict[Path, bytes]) -> Reach:
     for entry in ENTRY_POINTS[stage]:
         path, _, name = entry.partition(":")
         module = modules.find(f"bert_jax.{path}")
-        if module is None or not any(name in statement.binds for statement in module.statements):
+        if module is None or name not in module.binders:
             raise UserError(
                 f"bert_jax.{entry} is missing or has a syntax error. If it moved, edit {__file__}."
             )

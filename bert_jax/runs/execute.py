@@ -1,7 +1,7 @@
 """Takes runs from their specs to their results. JAX is imported only if there is work to do."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,11 @@ from bert_jax.runs.spec import RunSpec, require_as_planned
 from bert_jax.storage import digest
 from bert_jax.training import hosts
 from bert_jax.training.groups import is_out_of_memory
+
+_OUT_OF_MEMORY = (
+    "Out of memory. Raise train.accumulation (the micro-batches in a step), or set train.remat=true or, "
+    "on several devices, train.shard=true: these keep the result. Otherwise lower data.max_length."
+)
 
 
 def execute(run: RunSpec, folder: Path, title: str, reuse: bool = False) -> Result:
@@ -31,16 +36,20 @@ def execute_together(
 ) -> list[Result | DivergedError]:
     """Each run comes with its folder and title. Up to `most` train at once, by default as many as fit."""
     folders = [RunFolder(path, replace(run, folder=path, title=title)) for run, path, title in orders]
-    with hosts.joined(), _explaining_exhaustion(folders[0].path):
+    with hosts.joined(), naming_a_full_disk(folders[0].path), contextlib.ExitStack() as held:
         for folder in folders:
             hosts.require_same("the run's identity", folder.run.identity)
             hosts.require_same("the run's code", folder.run.code.digest)
             refuse_inside(folder.run.data_paths, folder.path)
             folder.check_owner()
-        with contextlib.ExitStack() as held:
+        try:
             if unfinished := [folder for folder in folders if not hosts.ask_writer(folder.is_complete)]:
                 _train(unfinished, most, held)
-            return [folder.ending() for folder in folders]
+        except Exception as error:
+            if isinstance(error, UserError) or not is_out_of_memory(error):
+                raise
+            raise UserError(_OUT_OF_MEMORY) from error
+        return [folder.ending() for folder in folders]
 
 
 def _train(folders: list[RunFolder], most: int | None, held: contextlib.ExitStack) -> None:
@@ -59,19 +68,3 @@ def _train(folders: list[RunFolder], most: int | None, held: contextlib.ExitStac
         stage = {"pretrain": pretrain, "finetune": finetune}[folder.run.stage]
         live.append(stage.begin(folder.run.fixed(resolve_precision(precision), corpus_code), folder, scope))
     train([run for run in live if run], most)
-
-
-@contextlib.contextmanager
-def _explaining_exhaustion(folder: Path) -> Iterator[None]:
-    """One message for a full disk and one for full memory, whichever library met them."""
-    try:
-        with naming_a_full_disk(folder):
-            yield
-    except Exception as error:
-        if isinstance(error, UserError) or not is_out_of_memory(error):
-            raise
-        raise UserError(
-            "Out of memory. Raise train.accumulation (the micro-batches in a step), or set train.remat=true "
-            "or, on several devices, train.shard=true: these keep the result. Otherwise lower "
-            "data.max_length."
-        ) from error

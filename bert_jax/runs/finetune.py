@@ -22,9 +22,8 @@ from bert_jax.retrieval import Embedder
 from bert_jax.runs.common import Scope, save_result
 from bert_jax.runs.finetune_plan import FinetuneSpec
 from bert_jax.runs.finetune_setup import does_already, filled_recipe, starting_point, task_settings
-from bert_jax.runs.finetune_splits import Splits, data_caveats, same_heldout, seen_after, separate
 from bert_jax.runs.folder import Result, RunFolder
-from bert_jax.runs.selection import Selector
+from bert_jax.runs.selection import Selector, Splits, data_caveats, same_heldout, seen_after, separate
 from bert_jax.storage import digest, remove
 from bert_jax.tasks.base import Features, Task
 from bert_jax.tasks.catalogue import NamedTask
@@ -73,12 +72,6 @@ def metric_names(run: FinetuneSpec, task: Task, splits: Splits) -> list[str]:
     return names + ["train_loss", "tokens_per_second"] * task.trains
 
 
-def _load(run: FinetuneSpec) -> Bundle:
-    start = load_model(run.model, run.config.code)
-    run.require_unchanged()
-    return start
-
-
 def _encoded(run: FinetuneSpec, start: Bundle) -> tuple[Task, Splits, dict[str, Features], list[str]]:
     task, splits = prepare(run, start.spec, start.tokenizer, start)
     if "miner" in run.inputs:
@@ -99,7 +92,8 @@ def begin(run: FinetuneSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
     named, config = NamedTask.find(run.task), run.config
     if named.kind.trains:
         check_devices(config.train)
-    start = scope.once(run.model, lambda: _load(run))
+    start = scope.once(run.model, lambda: load_model(run.model, config.code))
+    run.require_unchanged()
     settings = digest(task_settings(named.kind, config, start.spec, start))
     data = run.group_key, start.spec, start.tokenizer.digest, settings, start.seen.digest
     task, splits, features, caveats = scope.once(data, lambda: _encoded(run, start))

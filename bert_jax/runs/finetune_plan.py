@@ -39,10 +39,6 @@ class FinetuneSpec(RunSpec):
         # Stored runs are found by this hash, so its form, with the 1, stays.
         return digest(["finetune", 1, task, settings, self.inputs])
 
-    @property
-    def data_paths(self) -> Sequence[str]:
-        return list(self.sources.values())
-
     def require_unchanged(self) -> None:
         for split, source in self.sources.items():
             require_as_planned(source, _as_read(source, self.columns) == self.inputs[split])
@@ -84,8 +80,9 @@ def plan_finetuning(
     config = replace(config, code=tuple(place_of(each) for each in (pieces or {}).values()))
     found = own_pieces({**(pieces or {}), **references(config), **({"task": task} if own else {})})
     inputs |= {key: each.name for key, each in found.items()}
+    paths, code = tuple(named.values()), stage_code("finetune")
     run = FinetuneSpec(config=config, task=task, model=model, sources=named, columns=columns, inputs=inputs)
-    return replace(run, trains="train" in named, package_code=stage_code("finetune"), own=found)
+    return replace(run, trains="train" in named, data_paths=paths, package_code=code, own=found)
 
 
 def _as_read(source: str, columns: Columns) -> str:

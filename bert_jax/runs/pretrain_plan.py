@@ -72,10 +72,6 @@ class PretrainSpec(RunSpec):
     def code(self) -> Code:
         return replace(super().code, corpus=digest(stage_code("corpus")))
 
-    @property
-    def data_paths(self) -> Sequence[str]:
-        return self.corpus.paths
-
     def fixed(self, precision: str, corpus_code: str | None) -> Self:
         return replace(super().fixed(precision, None), corpus=replace(self.corpus, code=corpus_code))
 
@@ -117,8 +113,10 @@ def plan_pretraining(
     if model in PRESETS:
         base: dict[str, Any] = PRESETS[model]
     else:
-        if "/" not in model and not Path(model).exists() and (error := _misspelt_preset(model)):
-            raise error
+        # Hub names without an owner, like bert-base-uncased, are longer than any preset's.
+        is_short = "/" not in model and model.count("-") < 2 and not model.startswith("distil")
+        if is_short and not Path(model).exists():
+            raise unknown("preset", model, PRESETS)
         if fixed := sorted(key for key in given if key.startswith("tokenizer.")):
             raise UserError(f"{fixed[0]} can't change: {model} comes with its tokenizer.")
         inputs["model"] = model_digest(locate(model))
@@ -161,14 +159,8 @@ def plan_pretraining(
     if content := prepared_content(request):
         inputs["prepared"] = content
     inputs |= {"corpus": corpus_identity(request)} | {key: each.name for key, each in own.items()}
-    return PretrainSpec(
-        config=config,
-        model=model,
-        corpus=request,
-        inputs=inputs,
-        package_code=stage_code("pretrain"),
-        own=own,
-    )
+    run = PretrainSpec(config=config, model=model, corpus=request, inputs=inputs, data_paths=request.paths)
+    return replace(run, package_code=stage_code("pretrain"), own=own)
 
 
 def _configured(base: Overrides, layers: Sequence[Overrides]) -> PretrainConfig:
@@ -178,11 +170,6 @@ def _configured(base: Overrides, layers: Sequence[Overrides]) -> PretrainConfig:
     if mean_pooled.model.pooling == "cls":
         raise UserError("With model.causal=true the first token sees no text. Set model.pooling=mean.")
     return mean_pooled
-
-
-def _misspelt_preset(name: str) -> UserError | None:
-    """Hub names without an owner, like bert-base-uncased, are longer than any preset's."""
-    return unknown("preset", name, PRESETS) if name.count("-") < 2 and not name.startswith("distil") else None
 
 
 @functools.lru_cache(maxsize=1)

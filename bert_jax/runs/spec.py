@@ -4,7 +4,7 @@ Two things tell runs apart. The `identity` hashes what was asked for: the settin
 but no paths. The `code` is what answers it.
 """
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -51,17 +51,13 @@ class Own(NamedTuple):
     reference: str
     code: Digests
 
-    @classmethod
-    def of(cls, reference: str) -> "Own":
-        return cls(absolute_reference(reference), reference_code(reference))
-
     @property
     def name(self) -> str:
         return self.reference.rpartition(":")[2]
 
 
-def own_pieces(references: Mapping[str, str]) -> dict[str, Own]:
-    return {setting.replace(".", "_"): Own.of(reference) for setting, reference in references.items()}
+def own_pieces(named: Mapping[str, str]) -> dict[str, Own]:
+    return {key.replace(".", "_"): Own(absolute_reference(x), reference_code(x)) for key, x in named.items()}
 
 
 def require_as_planned(name: str, is_unchanged: bool) -> None:
@@ -80,6 +76,7 @@ class RunSpec:
     model: str = ""  # a preset, or the model to start from
     inputs: dict[str, str] = field(default_factory=dict)  # the identities of its data, models and own pieces
     trains: bool = True  # or else it only saves or scores the model as it is
+    data_paths: tuple[str, ...] = ()
     package_code: Digests = field(default_factory=dict)
     own: dict[str, Own] = field(default_factory=dict)  # by its key in `inputs`, which has its name
     reuse: bool = False  # accepts a run that other code made or began
@@ -90,10 +87,6 @@ class RunSpec:
 
     @property
     def identity(self) -> str:
-        raise NotImplementedError
-
-    @property
-    def data_paths(self) -> Iterable[str]:
         raise NotImplementedError
 
     @property

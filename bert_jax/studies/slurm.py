@@ -21,7 +21,7 @@ from bert_jax.runs.execute import execute
 from bert_jax.runs.spec import RunSpec
 from bert_jax.studies.executor import pending
 from bert_jax.studies.slurm_file import Cluster, Resources
-from bert_jax.studies.slurm_queue import JOBS, Job, job_name, queued_jobs
+from bert_jax.studies.slurm_queue import JOBS, job_name, queued_jobs
 
 logger = logging.getLogger(__name__)
 
@@ -35,15 +35,14 @@ def submit(runs: list[RunSpec], cluster: Cluster, out: Path) -> None:
     """Those that have no job yet. A fine-tuning job waits for its pretraining's."""
     if "%" in str(out.resolve()):
         raise UserError(f"Slurm would misread the % in {out.resolve()}. Choose another --out.")
-    submitted = 0
     with FileLock(out / JOBS / ".lock"):
-        ids = {name: job.id for name, job in _settled_jobs(out).items()}
-        for run in pending(runs):  # after the queue was read: a job that has left it has its result by now
-            if run.folder.name not in ids:
-                after = ids.get(run.parent.name) if run.parent else None
-                ids[run.folder.name] = _submit(run, cluster.resources(run), out, after)
-                submitted += 1
-    logger.info(f"Submitted {submitted} job(s). Their logs are in {out / JOBS}.")
+        ids = _settled_ids(out)
+        # After the queue was read: a job that has left it has its result by now.
+        new = [run for run in pending(runs) if run.folder.name not in ids]
+        for run in new:
+            after = ids.get(run.parent.name) if run.parent else None
+            ids[run.folder.name] = _submit(run, cluster.resources(run), out, after)
+    logger.info(f"Submitted {len(new)} job(s). Their logs are in {out / JOBS}.")
 
 
 def wait(runs: list[RunSpec], out: Path) -> None:
@@ -68,12 +67,12 @@ def wait(runs: list[RunSpec], out: Path) -> None:
         )
 
 
-def _settled_jobs(out: Path) -> dict[str, Job]:
+def _settled_ids(out: Path) -> dict[str, str]:
     """A job that is completing may have been cancelled or requeued. Only time tells which."""
     for _ in range(_LONGEST_GRACE_SECONDS // 5):
         jobs = queued_jobs(out)
-        if not (ending := [job.id for job in jobs.values() if job.state == "completing"]):
-            return jobs
+        if not (ending := [id for id, state in jobs.values() if state == "completing"]):
+            return {name: id for name, (id, _) in jobs.items()}
         logger.info(f"Waiting for job {ending[0]} to complete.")
         time.sleep(5)
     raise UserError(f"Job {ending[0]} is stuck in the state COMPLETING. Ask the cluster's administrator.")

@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 from pathlib import Path
-from typing import NamedTuple
 
 from bert_jax.errors import UserError
 from bert_jax.storage import digest
@@ -11,36 +10,22 @@ from bert_jax.storage import digest
 JOBS = "jobs"
 
 
-class Job(NamedTuple):
-    id: str
-    state: str
-
-
 def job_name(out: Path) -> str:
     return f"bert-jax-{digest(str(out.resolve()))}"
 
 
-def has_jobs(out: Path) -> bool:
-    """Whether the study was ever submitted, and this machine can ask about it."""
-    return (out / JOBS).is_dir() and shutil.which("squeue") is not None
-
-
-def queued_jobs(out: Path) -> dict[str, Job]:
-    """Those that have not ended, by the name of their run's folder, which is each job's comment."""
-    lines = _slurm(
-        "squeue", "--all", "--noheader", f"--name={job_name(out)}", "--format=%i %T %k"
-    ).splitlines()
-    rows = (line.split() for line in lines)
-    return {row[2]: Job(row[0], row[1].lower()) for row in rows if len(row) == 3}
+def queued_jobs(out: Path) -> dict[str, tuple[str, str]]:
+    """The id and state of those that have not ended, by their run's folder's name, which is their comment."""
+    listed = _slurm("squeue", "--all", "--noheader", f"--name={job_name(out)}", "--format=%i %T %k")
+    rows = map(str.split, listed.splitlines())
+    return {row[2]: (row[0], row[1].lower()) for row in rows if len(row) == 3}
 
 
 def cancel_jobs(out: Path) -> int:
     """Returns how many there were."""
-    if not (out / JOBS).is_dir():
-        return 0
-    jobs = queued_jobs(out)
+    jobs = queued_jobs(out) if (out / JOBS).is_dir() else {}
     if jobs:
-        _slurm("scancel", *(job.id for job in jobs.values()))
+        _slurm("scancel", *(id for id, _ in jobs.values()))
     return len(jobs)
 
 

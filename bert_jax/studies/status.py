@@ -1,22 +1,23 @@
 """The state of each run of a study."""
 
+import shutil
 from pathlib import Path
 
 from bert_jax.runs.folder import RunFolder
 from bert_jax.studies.manifest import read_manifest
-from bert_jax.studies.slurm_queue import has_jobs, queued_jobs
+from bert_jax.studies.slurm_queue import JOBS, queued_jobs
 
 
 def run_states(path: Path, ask_slurm: bool = True) -> list[list[str]]:
     """Arm, seed, stage, state and folder of each run."""
     manifest, root = read_manifest(path)
-    jobs = queued_jobs(root) if ask_slurm and has_jobs(root) else {}
+    jobs = queued_jobs(root) if ask_slurm and (root / JOBS).is_dir() and shutil.which("squeue") else {}
 
     def state(run: RunFolder) -> str:
         if (stored := run.state()) in ("finished", "diverged"):
             return stored
         if job := jobs.get(run.path.name):
-            return f"{job.state} as job {job.id}"
+            return f"{job[1]} as job {job[0]}"
         return "running" if run.busy() else "stopped" if stored == "started" else stored
 
     return [

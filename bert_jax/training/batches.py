@@ -1,6 +1,6 @@
 """Builds the packed batch of each step, ahead of the devices. Each host builds only its share."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, replace
 from typing import Any, NamedTuple
@@ -40,16 +40,6 @@ class _Phase(NamedTuple):
     capacity: int  # in micro-batches
     costs: Costs
     snug: list[Shape]  # tried before `shape`
-
-
-class _Share(NamedTuple):
-    """One host's part of a step."""
-
-    number: int
-    lengths: np.ndarray  # of all the step's examples
-    hosts: np.ndarray  # that read each of them
-    target_counts: np.ndarray  # of this host's examples
-    batch: Batch
 
 
 class Batches:
@@ -98,7 +88,7 @@ class Batches:
         with ThreadPoolExecutor(1) as pool:
             built = in_order(pool, build, range(first, self.steps), _STEPS_AHEAD)
             # Hosts talk in the caller's thread only, so that they keep to one order.
-            yield from built if self._hosts == 1 else map(self._join_shares, built)
+            yield from built if self._hosts == 1 else (join() for join in built)
 
     def _build_whole(self, number: int) -> Step:
         packed, work, phase = {}, {}, self._phase(number)
@@ -112,26 +102,27 @@ class Batches:
         shards = max(len(batch.tokens) for batch in batches)
         return self._place(batches, number, shards, [work[x] for x in self._builders], snug is not None)
 
-    def _build_share(self, number: int) -> _Share:
+    def _build_share(self, number: int) -> Callable[[], Step]:
+        """This host's part of a step. Calling it joins the parts."""
         drawn = self.source(number, self.seed)
         row, _ = place_in_rows(drawn.lengths, self._phase(number).shape.length, self.config.packing)
         readers = row % self._hosts
-        examples = drawn.take(np.flatnonzero(readers == self._host))
-        return _Share(number, drawn.lengths, readers, examples.target_counts, self._pack(examples, number))
+        examples = drawn.take(mine := np.flatnonzero(readers == self._host))
+        share = self._pack(examples, number)
 
-    def _join_shares(self, share: _Share) -> Step:
-        """Only a host that has masked an example knows its targets, and all need their number."""
-        batch = share.batch
-        sizes = len(batch.tokens), batch.slot_ids.shape[1], batch.target_ids.shape[1]
-        told = hosts.gather((sizes, share.target_counts.tolist()))
-        shards, example_slots, target_slots = np.max([theirs for theirs, _ in told], axis=0).tolist()
-        target_counts = np.zeros_like(share.lengths)
-        for host, (_, counts) in enumerate(told):
-            target_counts[share.hosts == host] = counts
-        batch = as_part(batch, np.flatnonzero(share.hosts == self._host), target_counts, share.lengths.sum())
-        batch = widen(batch, example_slots, target_slots)
-        work = _work(self.runs[0], share.lengths, target_counts.sum())
-        return self._place([batch], share.number, shards, [work])
+        def join() -> Step:
+            # Only a host that has masked an example knows its targets, and all need their number.
+            sizes = len(share.tokens), share.slot_ids.shape[1], share.target_ids.shape[1]
+            told = hosts.gather((sizes, examples.target_counts.tolist()))
+            shards, *slots = np.max([theirs for theirs, _ in told], axis=0).tolist()
+            target_counts = np.zeros_like(drawn.lengths)
+            for host, (_, counts) in enumerate(told):
+                target_counts[readers == host] = counts
+            batch = widen(as_part(share, mine, target_counts, drawn.lengths.sum()), *slots)
+            work = _work(self.runs[0], drawn.lengths, target_counts.sum())
+            return self._place([batch], number, shards, [work])
+
+        return join
 
     def _phase(self, number: int) -> _Phase:
         return next(phase for phase in reversed(self._phases) if phase.first <= number)

@@ -6,7 +6,7 @@ import os
 
 from bert_jax.errors import lack_of_space
 
-MOST_RUNS = 32  # each also has open files, and weights on the host
+MOST_RUNS = 32  # each also has a lock, and weights on the host
 # Libraries in C++ and Rust pass on only words.
 _NO_MEMORY = "RESOURCE_EXHAUSTED", "Out of memory", os.strerror(errno.ENOMEM)
 

@@ -22,7 +22,7 @@ from bert_jax.training.monitor import Monitor
 from bert_jax.training.optimizers import Optimizer
 from bert_jax.training.parallel import parallel_step, runs_that_fit
 from bert_jax.training.run import LiveRun, Progress
-from bert_jax.training.signals import StopRequest, deferring_signals, stopped
+from bert_jax.training.signals import StopRequest, stopped
 from bert_jax.training.step import Metrics, State
 
 logger = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ class _Loop:
 
     def train(self) -> None:
         state = self._initial_state()
-        with deferring_signals() as stop:
+        with StopRequest() as stop:
             try:
                 with contextlib.ExitStack() as monitors:
                     for run in self.runs:

@@ -23,51 +23,45 @@ class Monitor:
 
     def __init__(self, folder: Path, title: str, done: int, steps: int) -> None:
         self.title, self.steps, self._active = title, steps, hosts.writes()
-        if not self._active:
-            return
-        path = folder / "metrics.jsonl"
-        _drop_lines_after(path, done)
         # Each attempt has a file of events, and TensorBoard reads them in the order of their names.
-        events = folder / f"events.out.tfevents.{time.time():.6f}"
-        with contextlib.ExitStack() as files:
-            self._lines = files.enter_context(path.open("a", encoding="utf-8", buffering=1))
-            # TensorBoard's own writer has a thread, whose failure on a full disk would go unheard.
-            self._board = RecordWriter(files.enter_context(events.open("wb")))
+        self._lines, self._events = (
+            folder / "metrics.jsonl",
+            folder / f"events.out.tfevents.{time.time():.6f}",
+        )
+        self._last_shown = time.monotonic()
+        if self._active:
+            _drop_lines_after(self._lines, done)
             self._add_event(file_version="brain.Event:2")
             # Tells TensorBoard to drop the later steps of an earlier attempt.
             self._add_event(step=done + 1, session_log=SessionLog(status=SessionLog.START))
-            self._files = files.pop_all()
-        self._last_shown = time.monotonic()
-        progress.report(title, done, steps, "compiling")
+            progress.report(title, done, steps, "compiling")
 
     def show(
-        self, step: int, loss: float, tokens_per_second: float, utilisation: float, seconds_left: float
+        self, step: int, loss: float, token_rate: float, utilisation: float, seconds_left: float
     ) -> None:
         """`utilisation` is 0 if it is not known."""
-        if (
-            self._active
-            and time.monotonic() - self._last_shown > _SECONDS_BETWEEN_REPORTS
-            and step < self.steps
-        ):
+        is_due = time.monotonic() - self._last_shown > _SECONDS_BETWEEN_REPORTS
+        if self._active and is_due and step < self.steps:
             self._last_shown, left = time.monotonic(), timedelta(seconds=round(seconds_left))
-            speed = f"{tokens_per_second:,.0f} tokens/s" + f"  {utilisation:.0%} MFU" * (utilisation > 0)
+            speed = f"{token_rate:,.0f} tokens/s" + f"  {utilisation:.0%} MFU" * (utilisation > 0)
             progress.report(self.title, step, self.steps, f"loss {loss:.3f}  {speed}  {left} left")
 
     def record(self, step: int, group: str, values: dict[str, float]) -> None:
         if self._active:
             named = {f"{group}/{name}": value for name, value in values.items()}
-            self._lines.write(json.dumps({"step": step} | named) + "\n")
+            with self._lines.open("a") as file:
+                file.write(json.dumps({"step": step} | named) + "\n")
             scalars = [{"tag": name, "simple_value": value} for name, value in named.items()]
             self._add_event(step=step, summary={"value": scalars})
 
     def _add_event(self, **fields: Any) -> None:
-        self._board.write(Event(wall_time=time.time(), **fields).SerializeToString())
-        self._board.flush()
+        # TensorBoard's own writer has a thread, whose failure on a full disk would go unheard.
+        with self._events.open("ab") as file:
+            RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
     def close(self) -> None:
         if self._active:
             progress.report(self.title, self.steps, self.steps, "ended")
-            self._files.close()
 
 
 def _drop_lines_after(path: Path, step: int) -> None:
@@ -75,7 +69,8 @@ def _drop_lines_after(path: Path, step: int) -> None:
 
     It reads from the end, and so only what it drops.
     """
-    if not path.exists() or not path.stat().st_size:
+    path.touch()
+    if not path.stat().st_size:
         return
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         end = text.rfind(b"\n") + 1

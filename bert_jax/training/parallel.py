@@ -123,8 +123,8 @@ class JitStep:
         return jax.jit(lambda batch: batch, in_shardings=sharding, out_shardings=sharding, donate_argnums=0)
 
     def _by_device(self, x: np.ndarray) -> np.ndarray:
-        devices = jax.local_device_count()
-        return x.reshape(len(x) // devices, devices, *x.shape[1:])
+        axis, devices = len(self.batch_sharding.spec) - 1, jax.local_device_count()
+        return x.reshape(*x.shape[: axis - 1], x.shape[axis - 1] // devices, devices, *x.shape[axis:])
 
     def is_compiled(self, batch: Batch, inputs: StepInputs) -> bool:
         return _shapes(batch, inputs) in self._programs
@@ -173,9 +173,6 @@ class VmapStep(JitStep):
         for index in range(len(jax.tree.leaves(placed)[0])):
             own, finite = _one_run(first, index)
             yield own, bool(finite)
-
-    def _by_device(self, x: np.ndarray) -> np.ndarray:
-        return x.reshape(len(x), x.shape[1] // self.devices, self.devices, *x.shape[2:])
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -3,8 +3,6 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from bert_jax.errors import Interrupted
@@ -13,10 +11,18 @@ from bert_jax.errors import Interrupted
 _SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR2
 
 
-@dataclass
-class StopRequest:
-    signal: int = 0  # the first to arrive
-    interrupts: int = 0
+class StopRequest(contextlib.ExitStack):
+    """In its block, notes signals instead of acting on them. Look at it once more after the block."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.signal, self.interrupts = 0, 0  # the first to arrive, and how many were Ctrl-C
+        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            before = signal.getsignal(number)
+            # Workers and background jobs ignore Ctrl-C on purpose.
+            if (number, before) != (signal.SIGINT, signal.SIG_IGN):
+                self.callback(signal.signal, number, signal.SIG_DFL if before is None else before)
+                signal.signal(number, self.receive)
 
     @property
     def is_urgent(self) -> bool:
@@ -35,17 +41,3 @@ class StopRequest:
 def stopped(title: str, number: int, step: int) -> Interrupted:
     name = "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name
     return Interrupted(f"{title}: stopped by {name} after step {step}. The same command carries on.", number)
-
-
-@contextlib.contextmanager
-def deferring_signals() -> Iterator[StopRequest]:
-    """Notes signals instead of acting on them. Look at the request once more after the block."""
-    request = StopRequest()
-    with contextlib.ExitStack() as stack:
-        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
-            before = signal.getsignal(number)
-            # Workers and background jobs ignore Ctrl-C on purpose.
-            if (number, before) != (signal.SIGINT, signal.SIG_IGN):
-                stack.callback(signal.signal, number, signal.SIG_DFL if before is None else before)
-                signal.signal(number, request.receive)
-        yield request

@@ -65,10 +65,8 @@ class FrozenEncoder:
 
     def __init__(self, model: Transformer, params: Params, examples: Examples) -> None:
         """`examples` are from `frozen_examples`."""
-        self._encoder = params["encoder"]
-        self.model = model
+        self.model, self.examples, self._encoder = model, examples, params["encoder"]
         self.params = {name: value for name, value in params.items() if name != "encoder"}
-        self.examples = examples
 
     def whole(self, params: Params, step: int) -> Params:
         return params | {"encoder": self._encoder}

@@ -65,7 +65,7 @@ def test_a_run_resumes_only_with_the_same_held_out_examples(tmp_path, monkeypatc
     def run(**changes):
         with monkeypatch.context() as patch:
             patch.setattr(Selector, "conclude", changes.get("conclude", Selector.conclude))
-            patch.setattr("bert_jax.runs.finetune_splits._MOST_HELD_OUT", changes.get("most", 100))
+            patch.setattr("bert_jax.runs.selection._MOST_HELD_OUT", changes.get("most", 100))
             return tune(data, out, settings=QUICK | {"train.checkpoint_every": 4})
 
     for _ in range(2):
