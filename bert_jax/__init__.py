@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bert_jax.process import tune_process
     from bert_jax.results.api import table
 
-__version__ = "0.1.0"
+__version__ = snapshot.VERSION
 __all__ = ["Model", "UserError", "evaluate", "finetune", "load", "pretrain", "table", "tune_process"]
 
 _MODULES = {"Model": "inference", "load": "inference", "table": "results.api", "tune_process": "process"}

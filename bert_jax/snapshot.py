@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+VERSION = "0.1.0"
 PACKAGE = Path(__file__).parent
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 from flax.traverse_util import flatten_dict
 
-import bert_jax
 from bert_jax.backend import Params
 from bert_jax.backend.hardware import describe_devices, is_deterministic
 from bert_jax.errors import UserError
@@ -18,6 +17,7 @@ from bert_jax.models.bundle import Bundle, save_bundle
 from bert_jax.models.initialization import init_params, param_shapes
 from bert_jax.models.model import Transformer
 from bert_jax.runs.folder import Result, RunFolder
+from bert_jax.snapshot import VERSION
 from bert_jax.storage import atomic, remove
 from bert_jax.training import hosts
 from bert_jax.training.run import Progress
@@ -73,7 +73,7 @@ def save_result(
         with atomic(folder.path / "model") as draft:
             save_bundle(bundle, draft)
             remove(folder.path / "model")  # this same run's, killed just before its result
-    ours = {"bert_jax": bert_jax.__version__, "python": platform.python_version()}
+    ours = {"bert_jax": VERSION, "python": platform.python_version()}
     provenance = {
         "versions": ours | {name: _version(name) for name in _LIBRARIES},
         "inputs": folder.run.inputs | {"tokenizer": bundle.tokenizer.digest},

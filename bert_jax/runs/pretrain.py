@@ -37,10 +37,8 @@ logger = logging.getLogger(__name__)
 def prepare(run: PretrainSpec) -> tuple[Objective, PretrainingData]:
     """The objective, and the text with its targets. Refuses data that the run could not train on."""
     mixture = prepare_mixture(run.corpus)
-    planned = run.inputs["corpus"], run.inputs.get("prepared")
-    require_as_planned(
-        ", ".join(run.corpus.paths), (mixture.identity, prepared_content(run.corpus)) == planned
-    )
+    now = mixture.identity, prepared_content(run.corpus)
+    require_as_planned(", ".join(run.corpus.paths), now == (run.inputs["corpus"], run.inputs.get("prepared")))
     objective = make_objective(run, mixture.tokenizer)
     with blaming(*references(run.config).values()):
         return objective, PretrainingData(mixture, run.config, objective.targets)

@@ -1,7 +1,6 @@
 """Takes a planned study to its results: checks it, then runs here or on Slurm whatever is missing."""
 
 import collections
-import contextlib
 import logging
 import os
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from bert_jax.studies.manifest import write_manifest
 from bert_jax.studies.planning import Cell, Planner
 from bert_jax.studies.slurm_file import Cluster
 from bert_jax.studies.slurm_queue import queued_jobs
-from bert_jax.studies.workers import Environment, leaving_memory_to_workers, share_a_gpu, worker_environments
+from bert_jax.studies.workers import Environment, device_platforms, share_a_gpu, worker_environments
 
 logger = logging.getLogger(__name__)
 
@@ -65,25 +64,23 @@ class Launcher:
 
     def _check(self, cells: list[Cell], dry: bool) -> tuple[Any, list[Environment], int | None]:
         """What the checks found, each worker's environment, and the most runs that one trains at once."""
-        from bert_jax.studies.preflight import device_platforms, preflight
+        from bert_jax.studies.preflight import preflight
 
         runs, environments, most = _pending(cells), [], self.together
         self._explain_new_runs(runs)
         if self.cluster is None and runs:
-            with leaving_memory_to_workers() if (self.workers or 1) > 1 else contextlib.nullcontext():
-                platforms = device_platforms()
+            platforms = device_platforms(leave_memory=(self.workers or 1) > 1)
             tiny = all(x.pretrain and x.pretrain.config.model.block_weights < _TINY_WEIGHTS for x in cells)
             parallel = sum(run.pretrains for run in runs) or len(runs)
             sharded = any(run.config.train.shard for run in runs)
             environments = worker_environments(platforms, self.workers, parallel, tiny, sharded)
-            devices = max(1, len(platforms) // max(1, len(environments)))
+            here = max(1, len(platforms) // max(1, len(environments)))
             most = most or (1 if platforms[0] == "cpu" else None)  # a single run keeps a CPU busy
         elif self.cluster and not dry:
             queued_jobs(self.planner.out)  # fails now, not after the downloads, if there is no Slurm
         for run in runs:
-            check_batch_size(
-                run.config.train, self.cluster.resources(run).devices if self.cluster else devices
-            )
+            devices = self.cluster.resources(run).devices if self.cluster else here
+            check_batch_size(run.config.train, devices)
         return preflight(self.planner.study, cells, dry, self.planner.absent), environments, most
 
     def _explain_new_runs(self, runs: list[RunSpec]) -> None:

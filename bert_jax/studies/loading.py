@@ -8,11 +8,11 @@ from dataclasses import MISSING, fields, replace
 from pathlib import Path
 from typing import Any, get_args
 
-import bert_jax
 from bert_jax.config.overrides import flatten
 from bert_jax.config.references import located, reference_to, run_file
 from bert_jax.data.labelled.records import Columns
 from bert_jax.errors import UserError, unknown
+from bert_jax.snapshot import PACKAGE
 from bert_jax.studies import definition
 from bert_jax.studies.definition import CONTROL, SCALES, Claim, Downstream, Grid, Settings, Study, new_study
 
@@ -20,9 +20,8 @@ _MOST_POINTS = 1000
 
 
 def bundled_studies() -> dict[str, Path]:
-    package = Path(bert_jax.__file__).parent
-    installed = package / "experiments"
-    folder = installed if installed.is_dir() else package.parent / "experiments"
+    installed = PACKAGE / "experiments"
+    folder = installed if installed.is_dir() else PACKAGE.parent / "experiments"
     return {path.stem.replace("_", "-"): path for path in sorted(folder.glob("[!_]*.py"))}
 
 

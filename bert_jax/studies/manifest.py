@@ -96,10 +96,8 @@ def read_manifest(path: Path) -> tuple[Manifest, Path]:
     config = RunFolder(path).config()
     if config is None or "kind" not in config:
         raise UserError(f"{path} is neither a study's folder nor a run's. Give the folder that --out named.")
-    name, tasks = (
-        path.resolve().name,
-        {config["task"].removeprefix("glue/"): ["."]} if "task" in config else {},
-    )
+    name = path.resolve().name
+    tasks = {config["task"].removeprefix("glue/"): ["."]} if "task" in config else {}
     cell = {"arm": name, "seed": config["seed"], "pretrain": None if tasks else ".", "finetune": tasks}
     blank: Manifest = {"scale": None, "question": "", "paper": {}, "paper_source": "", "notes": []}
     blank |= {"command": "", "reduced": True, "grids": {}, "paper_tasks": [], "claims": []}

@@ -5,8 +5,6 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import jax
-
 from bert_jax.config.presets import PRESETS
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.data.pretraining import PretrainingData
@@ -33,10 +31,6 @@ class Findings:
     training_sets: dict[str, Any] = field(default_factory=dict)
     on_hub: dict[str, None] = field(default_factory=dict)  # an ordered set of what was not checked
     unprepared: dict[str, None] = field(default_factory=dict)
-
-
-def device_platforms() -> list[str]:
-    return [device.platform for device in jax.devices()]
 
 
 def preflight(study: Study, cells: list[Cell], dry: bool, absent: tuple[str, ...] = ()) -> Findings:

@@ -13,12 +13,12 @@ import submitit
 from filelock import FileLock
 from submitit.core.utils import FailedJobError
 
-import bert_jax
 from bert_jax.errors import Interrupted, UserError
 from bert_jax.process import tune_process
 from bert_jax.progress import showing
 from bert_jax.runs.execute import execute
 from bert_jax.runs.spec import RunSpec
+from bert_jax.snapshot import PACKAGE
 from bert_jax.studies.executor import pending
 from bert_jax.studies.slurm_file import Cluster, Resources
 from bert_jax.studies.slurm_queue import JOBS, job_name, queued_jobs
@@ -80,7 +80,7 @@ def _settled_ids(out: Path) -> dict[str, str]:
 
 def _submit(run: RunSpec, resources: Resources, out: Path, after: str | None) -> str:
     # A checkout is not installed, and compute nodes are often offline: all was downloaded before.
-    package = shlex.quote(str(Path(bert_jax.__file__).parents[1]))
+    package = shlex.quote(str(PACKAGE.parent))
     exports = f"export HF_HUB_OFFLINE=1 PYTHONPATH={package}${{PYTHONPATH:+:$PYTHONPATH}}"
     optional = {
         "partition": resources.partition,

@@ -30,16 +30,16 @@ def share_a_gpu(environments: list[Environment]) -> bool:
     return any(_MEMORY_FRACTION in environment for environment in environments)
 
 
-@contextlib.contextmanager
-def leaving_memory_to_workers() -> Iterator[None]:
-    """If JAX starts in the block, this process takes GPU memory only as it needs it, not most at once."""
-    chosen = _PREALLOCATE in os.environ
-    os.environ.setdefault(_PREALLOCATE, "false")
-    try:
-        yield
-    finally:
-        if not chosen:
-            del os.environ[_PREALLOCATE]
+def device_platforms(leave_memory: bool) -> list[str]:
+    """With `leave_memory`, this process takes GPU memory only as it needs it, and leaves it to workers."""
+    import jax
+
+    if ours := leave_memory and _PREALLOCATE not in os.environ:
+        os.environ[_PREALLOCATE] = "false"
+    platforms = [device.platform for device in jax.devices()]
+    if ours:
+        del os.environ[_PREALLOCATE]
+    return platforms
 
 
 def worker_environments(
