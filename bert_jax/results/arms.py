@@ -164,8 +164,8 @@ def _split(folders: list[str], parts: int) -> list[list[str]]:
 
 
 def _cells(manifest: Manifest) -> list[dict[str, Any]]:
-    """Where nothing is pretrained, an arm is one checkpoint and all its seeds are fine-tuning seeds."""
-    if any(cell["pretrain"] for cell in manifest["cells"]):
+    """Where a study names no checkpoints and pretrains nothing, all its seeds are fine-tuning seeds."""
+    if any(cell["pretrain"] or "checkpoint" in cell for cell in manifest["cells"]):
         return manifest["cells"]
     merged: dict[str, dict[str, Any]] = {}
     for cell in manifest["cells"]:
