@@ -232,7 +232,7 @@ def _build(request: CorpusRequest, spool: Spool, identity: str, work: Path) -> P
             train_tokenizer(sample, tokenizer, request.vocab_size, request.lowercase).save(work / "trained")
             disk.publish(work / "trained", saved)
         tokenizer = Tokenizer.load(saved)
-    check_coverage(tokenizer, spool.glimpses(32, 4096), is_new=tokenizer is not request.tokenizer)
+    check_coverage(tokenizer, spool.excerpts(32, 4096), is_new=tokenizer is not request.tokenizer)
     logger.info("Tokenizing %s MB of text.", f"{spool.size / 1e6:,.1f}")
     (draft := work / "corpus").mkdir(exist_ok=True)
     write_corpus(draft, identity, tokenizer, spool, train, heldout)

@@ -177,7 +177,7 @@ class Spool:
                 yield _running_text(lines)
             passed += length
 
-    def glimpses(self, count: int, size: int) -> list[str]:
+    def excerpts(self, count: int, size: int) -> list[str]:
         """Up to `count` short texts from all over the spool, without reading the rest."""
         with self.path.open("rb") as file:
             step = max(self.size // count, size)

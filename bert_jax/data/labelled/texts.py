@@ -28,11 +28,11 @@ def read_texts(source: str, columns: Columns, kind: Kind) -> list[TextRecord]:
     table = read_table(source, columns)
     label_columns = _label_columns(table, kind)
     records = labelled_records(table, label_columns, kind, source)
-    _refuse_furniture(records, table.rows[-1])
+    _refuse_units_and_totals(records, table.rows[-1])
     return records
 
 
-def _refuse_furniture(records: Sequence[TextRecord], last: Row) -> None:
+def _refuse_units_and_totals(records: Sequence[TextRecord], last: Row) -> None:
     """A row of units under the header, or of totals at the end, would pass for an example."""
     labels = [record.label for record in records]
     lone_class = isinstance(labels[0], str) and len(labels) > 2 and labels[0] not in labels[1:]
