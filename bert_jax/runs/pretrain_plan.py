@@ -16,6 +16,7 @@ from bert_jax.data.labelled import Columns
 from bert_jax.data.mixture import grouping
 from bert_jax.data.prepare import CorpusRequest, corpus_identity, divide
 from bert_jax.errors import UserError, unknown
+from bert_jax.hub.folder import named_pieces, read_config
 from bert_jax.hub.locate import locate, locate_tokenizer, model_digest
 from bert_jax.runs.spec import Code, RunSpec, own_pieces, require_as_planned
 from bert_jax.storage import digest
@@ -125,11 +126,14 @@ def plan_pretraining(
     config = override(config, {"objective": _BUNDLED_OBJECTIVES.get(config.objective, config.objective)})
     if config.masking.function and config.objective == "next-token":
         raise UserError("objective=next-token masks nothing. Set masking.function=None.")
-    if config.teacher:
-        inputs["teacher"] = (
-            config.teacher if config.teacher in absent else model_digest(locate(config.teacher))
-        )
-    own = own_pieces(references(config))
+    pieces = references(config)
+    if config.teacher in absent:
+        inputs["teacher"] = str(config.teacher)
+    elif config.teacher:
+        inputs["teacher"] = model_digest(folder := locate(config.teacher))
+        found = named_pieces(config.teacher, read_config(folder), config.code)
+        pieces |= {f"teacher.{name}": reference for name, reference in found.items()}
+    own = own_pieces(pieces)
     request = corpus_request(
         corpus, config.tokenizer, config.data.heldout_fraction, columns, config.data.layout
     )

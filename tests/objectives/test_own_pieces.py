@@ -166,6 +166,15 @@ def test_a_process_follows_an_edit_of_an_optimiser_and_of_a_modules_weights(tmp_
     assert found[0] != found[1] == Optimizer.of(TrainConfig(optimizer=f"{path}:sgd"))
 
 
+def test_a_teachers_code_is_part_of_its_students(everything, corpus, trained, tmp_path):
+    code, codes = tmp_path / "more.py", []
+    settings = RUN | {"objective": "distillation", "teacher": trained[0], "code": code}
+    for gain in ("gain", "gain", "2 * gain"):
+        code.write_text(everything[0].read_text().replace("return gain", f"return {gain}"))
+        codes.append(plan_pretraining([corpus], "modernbert-tiny", [settings], Columns()).code)
+    assert codes[0] == codes[1] != codes[2]
+
+
 def test_such_a_model_is_fine_tuned_with_its_code(everything, trained, tmp_path):
     data = tmp_path / "data.csv"
     data.write_text("text,label\n" + "".join(f"the {x} {i},{x}\n" for x in ("cat", "dog") for i in range(40)))
