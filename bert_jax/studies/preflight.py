@@ -74,7 +74,7 @@ def _start(cell: Cell, found: Findings, dry: bool) -> tuple[EncoderSpec, Tokeniz
     lacks_tokenizer = (remote or is_large) and tokenizer is not named
     if config.teacher and (config.teacher in found.on_hub or lacks_tokenizer):
         # Without the teacher or its tokenizer, all but the objective can still be checked.
-        plain = "next-token" if config.model.causal else "mlm"
+        plain: Any = "next-token" if config.model.causal else "mlm"
         run = replace(run, config=replace(config, teacher=None, objective=plain, options=()))
     if remote or is_large:
         objective, vocab_size = pretrain.make_objective(run, tokenizer), config.tokenizer.vocab_size

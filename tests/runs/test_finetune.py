@@ -76,7 +76,7 @@ def test_a_finished_run_is_read_back_and_never_overwritten(tmp_path):
     assert again() == again(shutil.copy(run.train, tmp_path / "moved.jsonl")) == run.metrics
     with pytest.raises(UserError, match="seed is 0 there, not 1"):
         again(seed=1)
-    with pytest.raises(UserError, match="its data, model or code version differs"):
+    with pytest.raises(UserError, match="its data or model differs"):
         again(write(tmp_path / "other.jsonl", rows("classify", 399, seed=0)))
     assert result(run.out) == before
 

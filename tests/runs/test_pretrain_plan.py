@@ -22,7 +22,7 @@ def stamp(planned):
 
 
 def control(planned):
-    return stamp(replace(planned, trains=False))
+    return stamp(planned.as_control())
 
 
 def test_a_function_counts_by_its_source_and_not_for_the_control(tmp_path):

@@ -56,7 +56,7 @@ def test_an_arm_has_a_checkpoint_for_each_seed_and_names_their_code(home):
     assert started_from == expected
     table = bert_jax.table(manifest)
     assert "checkpoint" not in table.format().lower()  # as it would in the caveat of a single one
-    assert {row["seeds"] for row in json.loads(table.format("json"))} == {2}
+    assert {row["n"] for row in json.loads(table.format("json"))} == {2}
 
 
 @pytest.mark.parametrize("listed", [("a",), ("a", "a")])
