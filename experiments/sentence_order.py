@@ -22,6 +22,7 @@ def get_config(scale: str) -> ConfigDict:
     study.notes += (
         "The paper's model is ALBERT, whose layers share their weights; these don't. Assumed: the arm with "
         "neither loss keeps consecutive pairs. It has no pair head, so neither accuracy is scored for it.",
+        "The arms see equal numbers of tokens, but not the same text: a consecutive pair is cut to fit.",
         "The paper's downstream averages, not computed here: neither 79.0, NSP 79.2, order 80.1.",
     )
     study.paper_source = "Lan et al. 2020, Table 5"
