@@ -1,8 +1,11 @@
-"""The commands that train and score, as functions. Each returns what the command's --json prints."""
+"""The commands that train and score, as functions. Each returns what the command's --json prints.
+
+`columns` are as the options --text, --pair, --label, --group and --encoding.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any
 
 from bert_jax.config.sections import RERANK_DEPTH
 from bert_jax.data.labelled import Columns
@@ -18,16 +21,6 @@ if TYPE_CHECKING:
 PathLike = str | Path
 
 
-class ColumnNames(TypedDict, total=False):
-    """As the options --text, --pair, --label, --group and --encoding."""
-
-    text: str
-    pair: str
-    label: str
-    group: str
-    encoding: str
-
-
 def pretrain(
     corpus: PathLike | Sequence[PathLike],
     model: PathLike,
@@ -35,7 +28,7 @@ def pretrain(
     *,
     settings: Mapping[str, Any] | None = None,
     reuse: bool = False,
-    **columns: Unpack[ColumnNames],
+    **columns: str,
 ) -> dict[str, Any]:
     """Trains a preset from scratch, or continues a model. `columns` are `text` and `encoding`."""
     paths = [corpus] if isinstance(corpus, str | Path) else corpus
@@ -55,7 +48,7 @@ def finetune(
     freeze: bool = False,
     settings: Mapping[str, Any] | None = None,
     reuse: bool = False,
-    **columns: Unpack[ColumnNames],
+    **columns: str,
 ) -> dict[str, Any]:
     """Trains a model for a task."""
     sources = {"train": train, "dev": dev, "test": test}
@@ -73,7 +66,7 @@ def evaluate(
     *,
     rerank: "PathLike | Model | None" = None,
     rerank_depth: int = RERANK_DEPTH,
-    **columns: Unpack[ColumnNames],
+    **columns: str,
 ) -> dict[str, Any]:
     """Scores a model, named or loaded, on labelled data, or on text for the task "mlm"."""
     from bert_jax.inference import as_model

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from bert_jax.backend import Params
-from bert_jax.backend.editable import Weights
+from bert_jax.backend.resident import Weights
 from bert_jax.backend.runner import Runner
 from bert_jax.config.sections import RERANK_DEPTH, SHORTEST_LENGTH, PrecisionChoice, check_length
 from bert_jax.data.examples import NO_TARGET, assemble

@@ -32,6 +32,11 @@ def masked_lm(bundle, backend=Backend()):  # noqa: B008
     )
 
 
+def unpack(values, ids):
+    """Values in slots, [shards, slots, ...], back in the order of their ids."""
+    return values[ids > 0][np.argsort(ids[ids > 0])]
+
+
 def first_shard(batch):
     assert len(batch.tokens) == 1
     return jax.tree.map(lambda x: x[0], batch)

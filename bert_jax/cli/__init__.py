@@ -37,9 +37,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _group in (studies, results, training, models, retrieval):
-    for _name, _command in _group.COMMANDS.items():
-        app.command(_name)(_reporting_signals(_command))
+for _command in (
+    *(studies.run, studies.list_studies, studies.status, studies.cancel, results.table, results.report),
+    *(training.prepare, training.pretrain, training.finetune),
+    *(models.evaluate, models.predict, models.fill_mask, models.export, retrieval.embed, retrieval.search),
+):
+    app.command(_command.__name__.removesuffix("_studies").replace("_", "-"))(_reporting_signals(_command))
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import itertools
 import json
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
     from bert_jax.inference import Model
 
 
-def open_model(name: str, code: list[str] | None, precision: Any, **settings: Any) -> "Model":
+def open_model(name: str, code: options.Code, precision: options.Precision, **settings: Any) -> "Model":
     from bert_jax.hub.locate import locate
 
     folder = locate(name)  # a wrong name needn't wait for JAX to import
     from bert_jax.hub.load import read_model
     from bert_jax.inference import Model
 
-    return Model(read_model(folder, name, code or ()), precision.value if precision else "auto", **settings)
+    return Model(read_model(folder, name, code or ()), precision or "auto", **settings)
 
 
 def evaluate(
@@ -164,11 +164,3 @@ def export(
         raise UserError(f"--out {out} is the model's own folder. Choose another name.")
     export(read_model(folder, model, code or ()), out, overwrite)
     print(printable(str(out)))
-
-
-COMMANDS: dict[str, Callable[..., None]] = {
-    "evaluate": evaluate,
-    "predict": predict,
-    "fill-mask": fill_mask,
-    "export": export,
-}

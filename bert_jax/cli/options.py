@@ -1,17 +1,11 @@
 """Options that several commands share."""
 
-import enum
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-
-class PrecisionName(enum.StrEnum):
-    auto = "auto"
-    float32 = "float32"
-    bfloat16 = "bfloat16"
-
+from bert_jax.config.sections import PrecisionChoice
 
 Model = Annotated[
     str, Option("--model", help="A Hugging Face name, a folder in that format, or a run's folder.")
@@ -24,9 +18,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there, e
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Overrides a setting. Repeatable.")
 ]
-Precision = Annotated[
-    PrecisionName | None, Option(help="Of matrix products. auto: bfloat16 where it is fast.")
-]
+Precision = Annotated[PrecisionChoice | None, Option(help="Of matmuls. auto: bfloat16 where it is fast.")]
 Reuse = Annotated[bool, Option("--reuse", help="Accept runs that other code made or began.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Text = Annotated[str | None, Option(metavar="COL", help="The column of the text.")]
@@ -46,13 +38,8 @@ RerankDepth = Annotated[int, Option(min=1, help="How many passages it reads for 
 MorePaths = Annotated[list[str] | None, Argument(hidden=True, metavar="")]
 
 
-def overrides(
-    assignments: list[str] | None, precision: PrecisionName | None, code: list[str] | None = None
-) -> dict[str, Any]:
+def overrides(assignments: Set, precision: Precision, code: Code = None) -> dict[str, Any]:
     from bert_jax.config.overrides import parse_assignments
 
-    parsed = parse_assignments(assignments or [])
-    for key, _, value in (assignment.partition("=") for assignment in assignments or []):
-        if key.strip().endswith("prompt"):  # its closing space matters
-            parsed[key.strip()] = value
-    return ({"precision": precision.value} if precision else {}) | ({"code": code} if code else {}) | parsed
+    named = {name: value for name, value in {"precision": precision, "code": code}.items() if value}
+    return named | parse_assignments(assignments or [])

@@ -1,6 +1,5 @@
 """table and report."""
 
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -14,18 +13,6 @@ Baseline = Annotated[str | None, Option(metavar="ARM", help="By default the firs
 Median = Annotated[bool, Option("--median", help="Add the median over all runs, as the papers report.")]
 
 
-def print_table(
-    paths: Sequence[Path],
-    baseline: str | None = None,
-    style: str = "text",
-    median: bool = False,
-    timing: bool = False,
-) -> None:
-    from bert_jax.results import api
-
-    print(api.table(paths, baseline, median, timing).format(style))
-
-
 def table(
     folders: Folders,
     baseline: Baseline = None,
@@ -34,7 +21,9 @@ def table(
     timing: Annotated[bool, Option("--timing", help="Add each arm's pretraining time and speed.")] = False,
 ) -> None:
     """Print a results table."""
-    print_table(folders, baseline, style, median, timing)
+    from bert_jax.results import api
+
+    print(api.table(folders, baseline, median, timing).format(style))
 
 
 def report(
@@ -52,6 +41,3 @@ def report(
 
     for path in api.table(folders, baseline, median).report(out, figures, overwrite=overwrite):
         print(printable(str(path)))
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"table": table, "report": report}

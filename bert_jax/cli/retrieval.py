@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -101,6 +100,3 @@ def _one_line(text: str) -> str:
     """Without line breaks or anything that a terminal would obey."""
     shown = printable(" ".join(text[:_CHARACTERS_SHOWN].split()))
     return shown + "…" * (len(text) > _CHARACTERS_SHOWN)
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"embed": embed, "search": search}

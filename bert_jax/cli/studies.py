@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from bert_jax.cli import options
-from bert_jax.cli.results import print_table
+from bert_jax.cli.results import table
 from bert_jax.errors import UserError, printable
 from bert_jax.studies.layout import aligned
 
@@ -73,11 +72,7 @@ def run(
         raise UserError("This study pretrains nothing, so it has no --seeds. Use --finetune-seeds.")
     if data_dir is not None:
         whole = with_local_data(whole, data_dir)
-    whole = replace(
-        whole,
-        seeds=seeds or whole.seeds,
-        finetune_seeds=finetune_seeds or whole.finetune_seeds,
-    )
+    whole = replace(whole, seeds=seeds or whole.seeds, finetune_seeds=finetune_seeds or whole.finetune_seeds)
     study = planning.select(whole, _names(arms), _names(tasks))
     out = out or Path("runs", f"{study.name}-{scale}")
     check_folder(out, study)
@@ -92,13 +87,9 @@ def run(
     if not wait:
         status(manifest)
         return
-    print_table([manifest])
+    table([manifest])
     if any(state == "diverged" for _, _, _, state, _ in run_states(manifest, ask_slurm=False)):
-        sys.exit(
-            printable(
-                f"Error: some runs diverged. `status {out}` lists them; try a lower train.learning_rate."
-            )
-        )
+        raise UserError(f"some runs diverged. `status {out}` lists them; try a lower train.learning_rate.")
 
 
 def _names(listed: str | None) -> list[str] | None:
@@ -125,11 +116,3 @@ def cancel(folder: Folder) -> None:
     from bert_jax.studies.slurm_queue import cancel_jobs
 
     print(f"Cancelled {cancel_jobs(read_manifest(folder)[1])} job(s).")
-
-
-COMMANDS: dict[str, Callable[..., None]] = {
-    "run": run,
-    "list": list_studies,
-    "status": status,
-    "cancel": cancel,
-}

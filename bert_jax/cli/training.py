@@ -1,7 +1,6 @@
 """prepare, pretrain and finetune."""
 
 import logging
-from collections.abc import Callable
 from typing import Annotated
 
 from typer import Argument, Option
@@ -94,6 +93,3 @@ def finetune(
     if as_json:
         logger.info(result["notes"][0])
     print_scores(result, as_json)
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"prepare": prepare, "pretrain": pretrain, "finetune": finetune}

@@ -32,13 +32,13 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
-    """["a.b=1"] -> {"a.b": "1"}."""
+    """["a.b=1"] -> {"a.b": "1"}. A prompt keeps its closing space."""
     overrides = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise UserError(f"--set {assignment}: write key=value, as in --set train.steps=1000.")
-        overrides[key.strip()] = value.strip()
+        overrides[key.strip()] = value if key.strip().endswith("prompt") else value.strip()
     return overrides
 
 
@@ -85,13 +85,9 @@ def identity_settings(config: Any) -> dict[str, Any]:
 
 def references(config: Any) -> dict[str, str]:
     """A user's own pieces, by setting. Those of a list are numbered."""
-    found: dict[str, str] = {}
-    for key, value in flatten(config).items():
-        numbered = (
-            {f"{key}.{i}": x for i, x in enumerate(value)} if isinstance(value, tuple) else {key: value}
-        )
-        found |= {name: x for name, x in numbered.items() if isinstance(x, Reference)}
-    return found
+    flat = flatten(config)
+    flat |= {f"{key}.{i}": x for key in flat if isinstance(flat[key], tuple) for i, x in enumerate(flat[key])}
+    return {key: value for key, value in flat.items() if isinstance(value, Reference)}
 
 
 def _unknown_key(key: str, keys: list[str]) -> UserError:

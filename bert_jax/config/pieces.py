@@ -1,14 +1,11 @@
 """Settings that name a piece of the model or of training: a built-in one, or a user's own."""
 
-import contextlib
 import functools
 import inspect
-import traceback
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from bert_jax.config.references import is_reference, load_reference, located, reference_file
+from bert_jax.config.references import is_reference, load_reference
 from bert_jax.errors import UserError
 
 
@@ -34,22 +31,3 @@ def broken(piece: Any, complaint: str) -> UserError:
     except (OSError, TypeError):
         place = ""
     return UserError(f"{place}{getattr(piece, '__name__', piece)} {complaint}")
-
-
-@contextlib.contextmanager
-def blaming(*references: Any) -> Iterator[None]:
-    """Turns an error in the block into one that names the last line of these pieces that it passed."""
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, UserError) or not references:
-            raise
-        files = {str(reference_file(reference)) for reference in references}
-        passed = [
-            frame.filename for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files
-        ]
-        raise located(error, Path(passed[-1] if passed else " or ".join(references))) from None
-
-
-def place_of(reference: str) -> str:
-    return reference.rpartition(":")[0]

@@ -40,10 +40,6 @@ def absolute_reference(reference: str) -> str:
     return f"{Path(place).resolve()}:{name}" if place.endswith(".py") else reference
 
 
-def reference_file(reference: str) -> Path:
-    return _find(reference)[1].path or Path()
-
-
 def load_reference(reference: str) -> Any:
     if (key := absolute_reference(reference)) in _pinned:
         return _pinned[key]
@@ -73,14 +69,22 @@ def run_file(path: Path) -> dict[str, Any]:
     return vars(_run(*_script(path), afresh=True))
 
 
-def located(error: Exception, path: Path) -> UserError:
-    """An error in a user's code, with its line."""
-    if isinstance(error, UserError):
-        return error
-    lines = [
-        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-    ]
-    return UserError(f"{f'{path}:{lines[-1]}' if lines else path}: {type(error).__name__}: {error}")
+@contextlib.contextmanager
+def blaming(*places: Any) -> Iterator[None]:
+    """Turns an error in the block into one with the last line that it passed in these references or files."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UserError) or not places:
+            raise
+        files = {str(place if isinstance(place, Path) else _find(place)[1].path) for place in places}
+        lines = [
+            f"{x.filename}:{x.lineno}"
+            for x in traceback.extract_tb(error.__traceback__)
+            if x.filename in files
+        ]
+        where = lines[-1] if lines else " or ".join(map(str, places))
+        raise UserError(f"{where}: {type(error).__name__}: {error}") from None
 
 
 def _find(reference: str, **sources: Any) -> tuple[Modules, Module, str]:
@@ -105,10 +109,8 @@ def _script(path: Path, **sources: Any) -> tuple[Modules, Module]:
 
 
 def _run(modules: Modules, module: Module, afresh: bool = False) -> Any:
-    try:
+    with blaming(module.path or Path(module.name)):
         return loading.run(modules, module, afresh)
-    except Exception as error:
-        raise located(error, module.path or Path(module.name)) from None
 
 
 def _load(modules: Modules, module: Module, name: str) -> Any:

@@ -6,6 +6,7 @@ them has one row per example: first start, first length, second start, second le
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
@@ -67,9 +68,7 @@ class Format:
         first = Slices(self.tokens, rows[:, 0], rows[:, 1])
         if self.has_pairs:
             examples = assemble(self.template, first, Slices(self.tokens, rows[:, 2], rows[:, 3]))
-            return Examples(
-                examples.tokens, examples.segments, examples.bounds, labels=rows[:, 4].astype(np.int32)
-            )
+            return replace(examples, labels=rows[:, 4].astype(np.int32))
         return assemble(self.template, self._with_separators(first))
 
     def sentences_from(self, starts: np.ndarray, ends: np.ndarray | None = None) -> np.ndarray:

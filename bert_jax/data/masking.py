@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bert_jax.config.pieces import blaming, broken, call_with
-from bert_jax.config.references import load_reference
+from bert_jax.config.pieces import broken, call_with
+from bert_jax.config.references import blaming, load_reference
 from bert_jax.config.schedules import masking_rate
 from bert_jax.config.sections import MaskingConfig
 from bert_jax.data.examples import NO_TARGET, Examples, bounds_of, ranges

@@ -224,9 +224,3 @@ def widen(batch: Batch, example_slots: int, target_slots: int) -> Batch:
         if (x := getattr(batch, name)) is not None
     }
     return batch._replace(**wider)
-
-
-def unpack(values: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """Values in slots, [shards, slots, ...], back in the order of their ids."""
-    filled = ids > 0
-    return values[filled][np.argsort(ids[filled])]

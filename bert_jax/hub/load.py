@@ -9,7 +9,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from bert_jax.backend import Params
-from bert_jax.config.pieces import blaming as blaming_pieces
+from bert_jax.config.references import blaming as blaming_pieces
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.errors import UserError
 from bert_jax.hub import names

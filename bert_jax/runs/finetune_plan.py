@@ -7,7 +7,6 @@ from pathlib import Path
 from bert_jax.cache import file_digest
 from bert_jax.code.stages import stage_code
 from bert_jax.config.overrides import Overrides, identity_settings, override, references
-from bert_jax.config.pieces import place_of
 from bert_jax.config.references import is_reference, load_reference
 from bert_jax.config.sections import FinetuneConfig
 from bert_jax.data.labelled import Columns
@@ -77,7 +76,7 @@ def plan_finetuning(
         inputs["miner"] = model_digest(locate(config.data.miner))
     if model_identity is None:
         pieces = named_pieces(model, read_config(locate(model)), config.code)
-    config = replace(config, code=tuple(place_of(each) for each in (pieces or {}).values()))
+    config = replace(config, code=tuple(each.rpartition(":")[0] for each in (pieces or {}).values()))
     found = own_pieces({**(pieces or {}), **references(config), **({"task": task} if own else {})})
     inputs |= {key: each.name for key, each in found.items()}
     paths, code = tuple(named.values()), stage_code("finetune")

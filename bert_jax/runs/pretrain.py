@@ -10,8 +10,8 @@ import numpy as np
 from bert_jax.backend import Params
 from bert_jax.backend.hardware import detect_backend
 from bert_jax.config.overrides import references
-from bert_jax.config.pieces import blaming
 from bert_jax.config.presets import PRESETS
+from bert_jax.config.references import blaming
 from bert_jax.config.sections import check_length
 from bert_jax.data.mixture import prepare_mixture
 from bert_jax.data.pretraining import PretrainingData

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from bert_jax.config.overrides import flatten
-from bert_jax.config.references import located, reference_to, run_file
+from bert_jax.config.references import blaming, reference_to, run_file
 from bert_jax.data.labelled.records import Columns
 from bert_jax.errors import UserError, unknown
 from bert_jax.snapshot import PACKAGE
@@ -37,10 +37,8 @@ def study_config(name: str, scale: str) -> Any:
     get_config = run_file(path).get("get_config")
     if get_config is None:
         raise UserError(f"{path} is not a study: it has no function get_config(scale).")
-    try:
+    with blaming(path):
         config = get_config(scale)
-    except Exception as error:
-        raise located(error, path) from None
     if not hasattr(config, "items"):
         raise UserError(f"{path}: get_config must end with `return study`.")
     return config

@@ -16,12 +16,12 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from bert_jax.backend import Params
 from bert_jax.backend.weights import Declared
 from bert_jax.config.overrides import references
-from bert_jax.config.pieces import blaming, broken
-from bert_jax.config.references import is_reference, load_reference
+from bert_jax.config.pieces import broken
+from bert_jax.config.references import blaming, is_reference, load_reference
 from bert_jax.config.schedules import learning_rate
 from bert_jax.config.sections import FinetuneConfig, PretrainConfig, TrainConfig
 from bert_jax.config.spec import EncoderSpec, HeadSpec
-from bert_jax.data.examples import Examples, Slices, assemble
+from bert_jax.data.examples import Slices, assemble
 from bert_jax.data.packing import Batch, Shape, fill_rows, pack
 from bert_jax.data.randomness import address, stream
 from bert_jax.data.scored import Sample
@@ -97,9 +97,8 @@ def _made_up(objective: Objective, config: PretrainConfig, input_format: str) ->
     ids = np.random.default_rng(0).choice(ordinary, (_EXAMPLES + 1) * size)
     lengths, is_pair = np.full(_EXAMPLES, size), input_format.endswith("-pair")
     parts = [Slices(ids, size * np.arange(_EXAMPLES) + shift, lengths) for shift in (0, size)]
-    examples = assemble(tokenizer.template, *parts[: 1 + is_pair])
     labels = np.zeros(_EXAMPLES, np.int32) if is_pair else None
-    examples = Examples(examples.tokens, examples.segments, examples.bounds, labels=labels)
+    examples = replace(assemble(tokenizer.template, *parts[: 1 + is_pair]), labels=labels)
     return Sample(examples, address(stream("check"), np.arange(_EXAMPLES)))
 
 
@@ -134,13 +133,9 @@ def _check_examples_stay_apart(objective: Objective, params: Params, shard: Batc
 
 def _check_loss(objective: Objective, params: Params, shard: Batch) -> None:
     loss = _applying(objective, objective.loss)
-    halved = shard._replace(
-        **{name: x / 2 for name, x in shard._asdict().items() if name.endswith("_weights")}
-    )
+    halved = Batch(*(x / 2 if name.endswith("_weights") else x for name, x in shard._asdict().items()))
     whole, half = (loss(params, each, np.uint32(0), objective.frozen()) for each in (shard, halved))
-    if not (
-        isinstance(whole, tuple) and len(whole) == 2 and all(isinstance(x, dict) for x in whole) and whole[0]
-    ):
+    if not isinstance(whole, tuple) or list(map(type, whole)) != [dict, dict] or not whole[0]:
         raise broken(objective.loss, "must return two dicts: the loss's terms, and other metrics.")
     for name, value in (whole[0] | whole[1]).items():
         if np.shape(value) or not np.isclose(value, 2 * (half[0] | half[1])[name], rtol=1e-3):

@@ -80,22 +80,11 @@ class JitStep:
         return jax.jit(self._start, out_shardings=shardings, donate_argnums=0)(self.place(*params))
 
     def place(self, *trees: Any) -> Any:
-        """Copies, since the step overwrites its state. Each host gives the same whole arrays."""
-
-        def place(weight: Any) -> jax.Array:
-            whole = np.asarray(weight)
-            return jax.make_array_from_callback(
-                whole.shape, self.sharding(whole), lambda part: np.array(whole[part])
-            )
-
-        return jax.tree.map(place, *trees)
+        return jax.tree.map(lambda x: _copy_to(self.sharding(x), x), *trees)
 
     def place_frozen(self, params: Params) -> Params:
         """Whole on every device, and once for all runs."""
-        return jax.tree.map(
-            lambda x: jax.make_array_from_callback(x.shape, self.replicated, np.asarray(x).__getitem__),
-            params,
-        )
+        return jax.tree.map(functools.partial(_copy_to, self.replicated), params)
 
     def fetch(self, placed: Any) -> Any:
         """One copy on the host, with no device axis."""
@@ -135,6 +124,12 @@ class JitStep:
 
     def __call__(self, state: State, batch: Batch, inputs: StepInputs) -> tuple[State, Metrics]:
         return self._programs[_shapes(batch, inputs)](state, batch, inputs)
+
+
+def _copy_to(sharding: NamedSharding, weight: Any) -> jax.Array:
+    """A copy, since the step overwrites its state. Each host gives the same whole array."""
+    whole = np.asarray(weight)
+    return jax.make_array_from_callback(whole.shape, sharding, lambda part: np.array(whole[part]))
 
 
 def _shapes(batch: Batch, inputs: StepInputs) -> tuple[Any, ...]:

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from bert_jax.data.examples import NO_TARGET
-from bert_jax.data.packing import Shape, fill_rows, pack, place_in_rows, unpack
+from bert_jax.data.packing import Shape, fill_rows, pack, place_in_rows
 from bert_jax.data.shapes import Costs, inference_shape, training_shape
-from tests.batches import packed, random_examples
+from tests.batches import packed, random_examples, unpack
 
 COSTS = Costs(max_tokens=2048, overhead=96, attention_length=512)
 

@@ -54,7 +54,7 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
 
 
 @pytest.mark.parametrize("suffix", [".gz", ".bz2", ".xz"])
-@pytest.mark.parametrize("content", [b"plain text, misnamed", gzip.compress(b"some text")[:-9]])
+@pytest.mark.parametrize("content", [b"plain text, misnamed", gzip.compress(b"some text", mtime=0)[:-9]])
 def test_a_damaged_archive_is_named(tmp_path, suffix, content):
     (path := tmp_path / f"a{suffix}").write_bytes(content)
     with pytest.raises(UserError, match=f"Can't read .*a{suffix}"):

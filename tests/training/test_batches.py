@@ -9,14 +9,13 @@ import pytest
 
 from bert_jax.config.sections import TrainConfig
 from bert_jax.config.spec import EncoderSpec
-from bert_jax.data.packing import unpack
 from bert_jax.data.shapes import Costs
 from bert_jax.models.model import Transformer
 from bert_jax.tasks.objective import TaskLoss
 from bert_jax.training import hosts
 from bert_jax.training.batches import Batches
 from bert_jax.training.run import LiveRun
-from tests.batches import random_examples
+from tests.batches import random_examples, unpack
 
 
 class Store(dict):
