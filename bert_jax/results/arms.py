@@ -8,14 +8,18 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bert_jax.results import scores
 from bert_jax.results.scores import Score
+from bert_jax.results.statistics import look_share
 from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.studies.definition import CONTROL
 from bert_jax.studies.manifest import Manifest, read_manifest
 
 DIVERGED, UNFINISHED = "diverged", "unfinished"
-PRETRAINING = ""  # as a stage; the other stages are tasks
+AVERAGE = "average"
+PRETRAINING, ALL_TASKS = "", "*"  # the stages that are not one task
 
 
 class Run(NamedTuple):
@@ -51,7 +55,7 @@ class Lost(NamedTuple):
 class Arm:
     name: str
     is_control: bool
-    paper: dict[str, float]  # only figures for our own tasks and splits
+    paper: dict[str, float]  # only scores on our own tasks and splits
     seeds: set[int] = field(default_factory=set)  # as planned
     # By metric and pretraining seed, one for each fine-tuning seed.
     scores: dict[str, dict[int, list[Score]]] = field(default_factory=dict)
@@ -63,6 +67,11 @@ class Arm:
     chosen: dict[str, list[str]] = field(default_factory=dict)  # by task, each seed's grid point
     lost: list[Lost] = field(default_factory=list)
     caveats: dict[Path, str] = field(default_factory=dict)  # the study's, by run
+    averaged: list[str] = field(default_factory=list)  # the metrics in its average
+    # By stage, the labels of its grid's points.
+    grids: dict[str, list[str]] = field(default_factory=dict)
+    tuned: str = ""  # its point of the pretraining grid
+    look_share: float = 1.0
 
     def values(self, metric: str) -> dict[int, float]:
         """By pretraining seed, which is the unit: fine-tuning seeds are averaged inside it."""
@@ -93,6 +102,11 @@ class Arm:
         """The held-out loss first."""
         return [metric for metric, stage in self.stage_of.items() if stage == PRETRAINING]
 
+    def awaits(self, stage: str) -> bool:
+        """Whether it should have scores from these tasks, and has none."""
+        planned = len(self.averaged) > 1 if stage == ALL_TASKS else stage in self.finetuning
+        return planned and stage not in self.stage_of.values()
+
     def add(self, stage: str, metric: str, seed: int, score: Score, data: Any) -> None:
         self.scores.setdefault(metric, {}).setdefault(seed, []).append(score)
         self.stage_of[metric], self.scored_on[metric] = stage, data
@@ -103,6 +117,19 @@ class Source(NamedTuple):
 
     manifest: Manifest
     arms: dict[str, Arm]
+
+    @property
+    def control(self) -> Arm | None:
+        return next((arm for arm in self.arms.values() if arm.is_control), None)
+
+    @property
+    def primary(self) -> str:
+        """The average over its tasks. With one task, or none in points, the first; without, the loss."""
+        arms = self.arms.values()
+        if self.manifest["metrics"]:
+            metrics = next(iter(arms)).averaged
+            return AVERAGE if len(metrics) > 1 else (metrics or _task_metrics(self.manifest, self.arms))[0]
+        return next((metric for arm in arms for metric in arm.pretraining_metrics), "mlm_loss")
 
 
 def read_sources(paths: Sequence[Path]) -> tuple[list[Source], dict[str, Arm]]:
@@ -137,7 +164,7 @@ def _read_arms(manifest: Manifest, root: Path) -> dict[str, Arm]:
         name, seed = cell["arm"], cell["seed"]
         cited = manifest["paper"].get(name, {}).items()
         paper = {metric: x for metric, x in cited if metric.rpartition("/")[0] in manifest["paper_tasks"]}
-        arm = arms.setdefault(name, Arm(name, name == CONTROL, paper))
+        arm = arms.setdefault(name, Arm(name, name == manifest.get("control", CONTROL), paper))
         arm.seeds.add(seed)
         arm.caveats = caveats
         for task in cell["finetune"]:
@@ -148,14 +175,50 @@ def _read_arms(manifest: Manifest, root: Path) -> dict[str, Arm]:
             if not run.result:
                 arm.lost.append(Lost(run.state, PRETRAINING))
                 continue
-            if not arm.is_control:
-                _add_pretraining(arm, seed, run)
+            _add_pretraining(arm, seed, run)
         for task, folders in cell["finetune"].items():
             labels = manifest["grids"].get(task) or [""]
             points = zip(labels, _split(folders, len(labels)), strict=True)
             grid = {label: [_read_run(root / x) for x in dict.fromkeys(part)] for label, part in points}
             _add_downstream(arm, seed, task, manifest["metrics"][task], grid)
+    averaged = [
+        metric
+        for metric in _task_metrics(manifest, arms)
+        if scores.in_points(metric, (x.value for arm in arms.values() for x in arm.all_scores(metric)))
+    ]
+    for name, arm in arms.items():
+        arm.grids = manifest["grids"] | {PRETRAINING: manifest.get("tuning_grid", [])}
+        arm.tuned = manifest.get("tuned", {}).get(name, "")
+        arm.look_share = look_share(len(arm.seeds), manifest.get("looks", ()))
+        arm.averaged = averaged
+        if len(averaged) > 1:
+            _add_average(arm)
     return arms
+
+
+def _task_metrics(manifest: Manifest, arms: dict[str, Arm]) -> list[str]:
+    """Each task's first metric. A task that has no score yet stands for itself."""
+    found = [(stage, metric) for arm in arms.values() for metric, stage in arm.stage_of.items()]
+    return [next((x for stage, x in found if stage == task), task) for task in manifest["metrics"]]
+
+
+def _add_average(arm: Arm) -> None:
+    """For the seeds that have every task: an average over fewer tasks would be another score."""
+    for seed in sorted(arm.seeds):
+        tasks = [arm.scores.get(metric, {}).get(seed, []) for metric in arm.averaged]
+        if all(tasks):
+            data = frozenset((metric, arm.scored_on[metric]) for metric in arm.averaged)
+            for repeat in range(max(map(len, tasks))):
+                # A task that trains nothing has one run, whatever the fine-tuning seeds.
+                parts = [repeats[repeat % len(repeats)] for repeats in tasks]
+                arm.add(ALL_TASKS, AVERAGE, seed, _mean(parts), data)
+
+
+def _mean(parts: list[Score]) -> Score:
+    """Its jackknife leaves a stretch out of every task at once. It is at chance only if all tasks are."""
+    values, jackknives, margins = zip(*parts, strict=True)
+    jackknife = tuple(np.mean(jackknives, 0)) if len(set(map(len, jackknives))) == 1 else ()
+    return Score(fmean(values), jackknife, None if None in margins else max(margins))
 
 
 def _split(folders: list[str], parts: int) -> list[list[str]]:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bert_jax.results.arms import PRETRAINING, Arm, Source
+from bert_jax.results.arms import AVERAGE, Arm, Source
 from bert_jax.results.contrasts import SEEDS, Contrast, Key, contrast
 from bert_jax.results.scores import sign
 from bert_jax.results.statistics import ALPHA, MOST_SEEDS, Estimate, seeds_needed
@@ -43,8 +43,8 @@ def no_verdict(arms: list[Arm], control: Arm | None, metric: str) -> str | None:
     return None
 
 
-def control_of(source: Source) -> Arm | None:
-    return next((arm for arm in source.arms.values() if arm.is_control), None)
+def is_demo(manifest: dict[str, Any]) -> bool:
+    return manifest["scale"] == "demo" and manifest.get("bundled", True)
 
 
 def tested(source: Source) -> list[Key]:
@@ -65,30 +65,29 @@ def judge(source: Source, contrasts: dict[Key, Contrast]) -> list[Verdict]:
 
 
 def _claims(source: Source) -> list[dict[str, Any]]:
-    return [] if source.manifest["scale"] == "demo" else source.manifest["claims"]
+    return [] if is_demo(source.manifest) else source.manifest["claims"]
 
 
 def _keys(claim: dict[str, Any], source: Source) -> list[Key]:
     if claim["arm"] not in source.arms or claim["against"] not in source.arms:
         return []
-    found = {metric: stage for arm in source.arms.values() for metric, stage in arm.stage_of.items()}
+    found = {metric for arm in source.arms.values() for metric in arm.scores}
     # What was planned but has no score still counts, as "can't tell".
     planned = source.manifest["metrics"]
-    metrics = [x for x in claim["metrics"] if x in found or x.rpartition("/")[0] in planned]
-    if not claim["metrics"]:
-        metrics = [metric for metric in found if found[metric] != PRETRAINING]
-        metrics += [task for task in planned if not any(x.startswith(f"{task}/") for x in metrics)]
-    return [(source.arms[claim["arm"]].name, source.arms[claim["against"]].name, x) for x in metrics]
+    named = [source.primary if x == AVERAGE else x for x in claim["metrics"]]
+    metrics = [x for x in named if x in (*found, source.primary) or x.rpartition("/")[0] in planned]
+    names = source.arms[claim["arm"]].name, source.arms[claim["against"]].name
+    return [(*names, metric) for metric in (metrics if claim["metrics"] else [source.primary])]
 
 
 def _weigh(claim: dict[str, Any], source: Source, metric: str, found: Contrast | None) -> Evidence:
     arms = [source.arms[claim["arm"]], source.arms[claim["against"]]]
     if found is None:
         return Evidence(metric, None, CANT_TELL, "no comparable scores")
-    if why := no_verdict(arms, control_of(source), metric):
+    if why := no_verdict(arms, source.control, metric):
         return Evidence(metric, found, CANT_TELL, why)
     if found.stranded:
-        return Evidence(metric, found, CANT_TELL, "only one seed has scores")
+        return Evidence(metric, found, CANT_TELL, "as one seed alone has scores")
     if not found.estimate.testable:
         return Evidence(metric, found, CANT_TELL, "no spread" if found.covers else "no interval")
     # From here on, a positive difference is one in the claim's favour.
@@ -132,7 +131,6 @@ def _on_a_bound(estimate: Estimate, found: Contrast, margin: float, both_sides: 
 
 
 def _overall(claim: dict[str, Any], evidence: list[Evidence]) -> str:
-    """The wording names the metrics that an agreement or a disagreement rests on."""
     found = {one.verdict for one in evidence}
     if claim["direction"] in ("better", "worse"):
         decided = found - {CANT_TELL}

@@ -1,12 +1,13 @@
 """One arm against another on one metric, and the families in which such tests are corrected."""
 
+import collections
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bert_jax.results import statistics
-from bert_jax.results.arms import Arm
+from bert_jax.results.arms import PRETRAINING, Arm
 from bert_jax.results.scores import Score
 from bert_jax.results.statistics import ALPHA, Estimate
 
@@ -43,15 +44,21 @@ class Contrast:
 
     @property
     def strictest_alpha(self) -> float:
-        """What a test must pass if it is the only real effect in its family."""
+        """Bonferroni's."""
         return ALPHA / self.family
 
 
 def contrast(arm: Arm, against: Arm, metric: str) -> Contrast | None:
     """None unless both have scores on the same data."""
-    ours, theirs = arm.values(metric), against.values(metric)
-    if not ours or not theirs or arm.scored_on[metric] != against.scored_on[metric]:
+    if metric not in arm.scores or arm.scored_on[metric] != against.scored_on.get(metric):
         return None
+    found = _over_seeds(arm, against, metric)
+    return replace(found, estimate=found.estimate._replace(share=min(arm.look_share, against.look_share)))
+
+
+def _over_seeds(arm: Arm, against: Arm, metric: str) -> Contrast:
+    """Each pair of arms has its own variance: a pooled one would understate a noisy arm's."""
+    ours, theirs = arm.values(metric), against.values(metric)
     shared = [seed for seed in ours if seed in theirs]
     if len(shared) > 1:
         return Contrast(statistics.paired([ours[s] - theirs[s] for s in shared]), SEEDS, len(shared))
@@ -71,14 +78,43 @@ def _between_checkpoints(ours: list[Score], theirs: list[Score]) -> Contrast:
     return Contrast(statistics.paired(differences), REPEATS if len(pairs) > 1 else None, 1)
 
 
-def corrected(arms: dict[str, Arm], family: Iterable[Key]) -> dict[Key, Contrast]:
+def compare(arms: dict[str, Arm], base: Arm, primary: str, claimed: list[Key]) -> dict[Key, Contrast]:
+    """Every arm against `base` on every metric, and the `claimed` contrasts.
+
+    The arms on the primary score form one family with the claims, and on the held-out loss another. Other
+    metrics only explain a difference in those, so they pass only once it has, and adding one costs no power.
+    """
+    rows = [(arm.name, base.name, x) for arm in arms.values() if arm is not base for x in arm.scores]
+    # Whether pretraining helps at all is a check on the study, not one of its questions.
+    checks = {key for key in [*claimed, *rows] if arms[key[0]].is_control or arms[key[1]].is_control}
+    found = {key: one for check in checks for key, one in _corrected(arms, [check]).items()}
+    loss = next(iter(base.pretraining_metrics), "")
+
+    explaining: dict[Key, list[Key]] = collections.defaultdict(list)
+    verdicts, losses = [key for key in claimed if key not in checks], []
+    for key in (key for key in rows if key not in checks):
+        name, _, metric = key
+        lead = loss if arms[name].stage_of[metric] == PRETRAINING else primary
+        if metric != lead and contrast(arms[name], base, lead):
+            explaining[name, base.name, lead].append(key)
+        else:
+            (verdicts if lead == primary else losses).append(key)
+    found |= _corrected(arms, losses) | _corrected(arms, verdicts)
+    for lead_key, keys in explaining.items():
+        for key, one in _corrected(arms, keys).items():
+            found.setdefault(key, replace(one, corrected_p=max(one.corrected_p, found[lead_key].corrected_p)))
+    return found
+
+
+def _corrected(arms: dict[str, Arm], family: Iterable[Key]) -> dict[Key, Contrast]:
     """Each contrast in both directions, which count as one test."""
     found: dict[Key, Contrast] = {}
     for arm, against, metric in family:
         if (against, arm, metric) not in found and (one := contrast(arms[arm], arms[against], metric)):
             found[arm, against, metric] = one
-    tests = [key for key, one in found.items() if one.tested]
-    for key, p in zip(tests, statistics.holm([found[key].estimate.p for key in tests]), strict=True):
+    tests = {key: one.estimate for key, one in found.items() if one.tested}
+    corrected = statistics.holm([x.p for x in tests.values()], [x.mean_square for x in tests.values()])
+    for key, p in zip(tests, corrected, strict=True):
         found[key] = replace(found[key], corrected_p=p, family=len(tests))
     return found | {
         (against, arm, metric): replace(one, estimate=one.estimate.times(-1))

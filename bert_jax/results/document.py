@@ -8,11 +8,11 @@ from typing import NamedTuple
 from bert_jax.errors import printable
 from bert_jax.results import claims, settings, wording
 from bert_jax.results.arms import Arm, Run
-from bert_jax.results.contrasts import Contrast
-from bert_jax.results.scores import FLOOR
-from bert_jax.results.table import Row, Table
+from bert_jax.results.scores import FLOOR, in_points, is_heldout
+from bert_jax.results.table import BASELINE, UNCLEAR, Row, Table
+from bert_jax.results.wording import number
 
-_TEXT_COLUMNS = ("metric", "arm", "reading", "verdict", "targets")
+_TEXT_COLUMNS = ("metric", "arm", "reading", "targets")
 
 
 class Grid(NamedTuple):
@@ -40,12 +40,13 @@ def sections(table: Table, settings_too: bool = False) -> list[Section]:
     """Those that have something to say. Several sources always show how their settings differ."""
     settings_too = settings_too or len(table.sources) > 1
     found = [
-        Section("", [*_opening(table), *_downstream(table)]),
+        Section("", _opening(table)),
         Section("Warnings", bullets(wording.warnings(table))),
-        Section("The paper's claims", _claims(table)),
+        Section("Scores", _downstream(table)),
+        Section("The paper's claims", bullets(verdicts(table))),
         Section("Pretraining", _pretraining(table)),
         Section("Settings that differ", _differing_settings(table) if settings_too else []),
-        Section("The paper's figures", _paper_figures(table)),
+        Section("The paper's other scores", _paper_scores(table)),
         Section("Notes", bullets(_notes(table))),
     ]
     return [Section(title, [*map(_as_text, blocks)]) for title, blocks in found if blocks]
@@ -66,80 +67,52 @@ def bullets(items: list[str]) -> list[Block]:
 def grid(records: list[dict[str, str]]) -> Grid:
     """Without the columns that are empty throughout."""
     names = dict.fromkeys(name for record in records for name in record)
-    header = [
-        name
-        for name in sorted(names, key=lambda name: name == "reading")
-        if any(record.get(name) for record in records)
-    ]
+    header = [name for name in names if any(record.get(name) for record in records)]
     return Grid(header, [[record.get(name, "") for name in header] for record in records])
 
 
-def number(value: float | None, style: str = ".4f") -> str:
-    return "" if value is None else format(value, style)
+def _opening(table: Table) -> list[Block]:
+    heading, sentences = wording.findings(table)
+    findings: list[Block] = [heading, Bullets(sentences)] if sentences else []
+    return [*wording.titles(table), *findings, *["No run has finished yet."] * (not table.rows)]
 
 
-def _difference(found: Contrast | None) -> dict[str, str]:
-    if found is None or found.covers is None:
-        return {"difference": number(found.estimate.delta if found else None, "+z.4f"), "95% interval": ""}
-    low, high = found.estimate.interval()
-    mark = wording.ONE_CHECKPOINT * found.one_checkpoint
+def _scores(table: Table, row: Row, mean: str = "mean") -> dict[str, str]:
+    points, found = row.metric in table.in_points, table.contrast(row)
+    mark = wording.ONE_CHECKPOINT * bool(found and found.one_checkpoint)
+    ends = ", ".join(number(end, points, signed=True) for end in (row.ci_low, row.ci_high))
     return {
-        "difference": f"{found.estimate.delta:+z.4f}",
-        "95% interval": f"[{low:+z.4f}, {high:+z.4f}]{mark}",
+        "arm": row.arm,
+        "n": str(row.n),
+        mean: number(row.mean, points),
+        "sd": number(row.sd, points),
+        "median": number(row.median if table.median else None, points),
+        "paper": number(row.paper, points),
+        "difference": number(row.delta, points, signed=True),
+        "95% interval": f"[{ends}]{mark}" if row.ci_covers else "",
     }
-
-
-def _opening(table: Table) -> list[str]:
-    return wording.titles(table) + ["No run has finished yet."] * (not table.rows)
 
 
 def _downstream(table: Table) -> list[Block]:
     records = []
     for metric, rows in table.downstream.items():
-        records += [
-            {
-                "metric": metric if row is rows[0] else "",
-                "arm": row.arm,
-                "n": str(row.n),
-                "mean": number(row.mean),
-                "sd": number(row.sd),
-                "median": number(row.median if table.median else None),
-                "paper": number(row.paper, ".3f"),
-                **_difference(table.contrast(row)),
-                "detectable": number(row.detectable, ".3f"),
-                "reading": row.reading,
-            }
-            for row in rows
-        ]
-        task, _, name = metric.rpartition("/")
+        for row in rows:
+            quiet = metric != table.primary and row.reading in (BASELINE, UNCLEAR)
+            name = {"metric": metric if row is rows[0] else ""}
+            records.append(name | _scores(table, row) | {"reading": "" if quiet else row.reading})
+        task = table.stage_of[metric]
         runs = [run for arm in table.arms.values() for run in arm.finetuning.get(task, []) if run.result]
         majorities = {run.result["metrics"].get("majority_accuracy") for run in runs}
-        if name == "accuracy" and len(majorities) == 1 and None not in majorities:
-            records.append({"arm": "(majority class)", "mean": number(majorities.pop())})
-    return [grid(records), *wording.findings(table)] if records else []
+        if metric == f"{task}/accuracy" and len(majorities) == 1 and None not in majorities:
+            records.append({"arm": "(majority class)", "mean": number(majorities.pop(), True)})
+    return [grid(records)] if records else []
 
 
-def _claims(table: Table) -> list[Block]:
-    blocks: list[Block] = []
-    for verdict in table.verdicts:
-        blocks.append(f"{wording.claim_statement(verdict.claim)}. {wording.claim_verdict(verdict)}")
-        if verdict.evidence:
-            blocks.append(grid([_evidence(one) for one in verdict.evidence]))
-    if any(x.manifest["scale"] == "demo" and x.manifest["claims"] for x in table.sources):
-        blocks.append(
-            "No verdict at demo scale: it shows how the study runs, not whether the paper is right."
-        )
-    return blocks
-
-
-def _evidence(one: claims.Evidence) -> dict[str, str]:
-    verdict = f"{one.verdict}: {one.reason}" if one.reason else one.verdict
-    return {
-        "metric": one.metric,
-        **_difference(one.contrast),
-        "seeds needed": one.seeds_needed,
-        "verdict": verdict,
-    }
+def verdicts(table: Table) -> list[str]:
+    lines = [wording.claim_verdict(table, verdict) for verdict in table.verdicts]
+    if any(claims.is_demo(x.manifest) and x.manifest["claims"] for x in table.sources):
+        lines.append("No verdict at demo scale: its models are far too small to test a paper's claim.")
+    return lines
 
 
 def _pretrained_arms(table: Table) -> list[Arm]:
@@ -172,7 +145,7 @@ def _pretraining(table: Table) -> list[Block]:
     if len(trained) < sum(bool(arm.pretrained) for arm in table.arms.values()):
         blocks.append("Pretraining that several arms share is shown under the first.")
     own_masking = any(arm.pretrained[0].config["masking"].get("function") for arm in trained[1:])
-    if table.timing or own_masking or any(_differs(trained, size) for size in _SIZES.values()):
+    if table.timing or own_masking or _budgets_differ(trained):
         masks = [{"targets": settings.masking(arm.pretrained[0]) * own_masking} for arm in trained]
         blocks.append(grid([_cost(arm, table.timing) | x for arm, x in zip(trained, masks, strict=True)]))
     groups = loss_groups(table)
@@ -183,33 +156,31 @@ def _pretraining(table: Table) -> list[Block]:
         )
     rows = {(row.arm, row.metric): row for row in table.rows}
     for loss, arms in groups:
-        records = [_losses(table, rows, arm, loss) for arm in arms]
+        controls = [arm for arm in table.arms.values() if arm.is_control and loss in arm.scores]
+        shown = arms + [arm for arm in controls if arm.scored_on[loss] == arms[0].scored_on[loss]]
+        records = [_losses(table, rows, arm, loss) for arm in shown]
         if floor := rows.get((arms[0].name, FLOOR)):
-            records.append({"arm": "(word frequencies)", loss: number(floor.mean)})
+            records.append({"arm": "(word frequencies)", loss: number(floor.mean, False)})
         blocks.append(grid(records))
     return blocks
 
 
 def _losses(table: Table, rows: dict[tuple[str, str], Row], arm: Arm, loss: str) -> dict[str, str]:
-    row = rows[arm.name, loss]
-    # The loss's training twin shows memorising. Other twins are left to JSON and CSV.
-    twins = {f"{kind}_{x}" for kind in ("train", "seen") for x in arm.pretraining_metrics} - {f"train_{loss}"}
-    others = [x for x in arm.pretraining_metrics[1:] if x != FLOOR and x not in twins]
-    return {
-        "arm": arm.name,
-        "n": str(row.n),
-        loss: number(row.mean),
-        "sd": number(row.sd),
-        **_difference(table.contrast(row)),
-        **{x: number(rows[arm.name, x].mean) for x in others},
-        "reading": "" if table.downstream or len(table.arms) == 1 else row.reading,
-    }
+    """Of training metrics, the loss's shows memorising. Others with a held-out twin are left to JSON."""
+    heldout = list(filter(is_heldout, arm.pretraining_metrics))
+    twins = tuple(f"train_{name.rpartition('_')[0] or name}" for name in heldout)
+    others = [
+        name
+        for name in arm.pretraining_metrics[1:]
+        if name == f"train_{loss}" or not (name == FLOOR or name.startswith(("seen_", *twins)))
+    ]
+    means = {name: number(rows[arm.name, name].mean, name in table.in_points) for name in others}
+    return _scores(table, rows[arm.name, loss], mean=loss) | means
 
 
 _SIZES: dict[str, Callable[[Run], float]] = {
     "steps": lambda run: run.config["train"]["steps"],
     "tokens seen": lambda run: run.result["provenance"]["tokens_seen"],
-    "tokens per epoch": lambda run: run.result["data"]["epoch_tokens"],
     "epochs": lambda run: run.result["data"]["epochs"],
 }
 _TIMES: dict[str, Callable[[Run], float]] = {
@@ -218,16 +189,17 @@ _TIMES: dict[str, Callable[[Run], float]] = {
 }
 
 
-def _differs(arms: list[Arm], size: Callable[[Run], float]) -> bool:
-    means = [fmean(map(size, arm.pretrained)) for arm in arms]
-    return max(means) > 1.05 * min(means)
+def _budgets_differ(arms: list[Arm]) -> bool:
+    """Epochs matter only once text is repeated."""
+    sizes = [[max(1, fmean(map(size, arm.pretrained))) for arm in arms] for size in _SIZES.values()]
+    return any(max(means) > 1.05 * min(means) for means in sizes)
 
 
 def _cost(arm: Arm, timing: bool) -> dict[str, str]:
     means = {
         name: fmean(map(x, arm.pretrained)) for name, x in (_SIZES | _TIMES if timing else _SIZES).items()
     }
-    return {"arm": arm.name} | {x: number(means[x], ".2f" if x == "epochs" else ",.0f") for x in means}
+    return {"arm": arm.name} | {x: format(means[x], ".2f" if x == "epochs" else ",.0f") for x in means}
 
 
 def _differing_settings(table: Table) -> list[Block]:
@@ -235,19 +207,19 @@ def _differing_settings(table: Table) -> list[Block]:
     return bullets([f"{name}: {', '.join(changes)}" for name, changes in settings.differences(arms).items()])
 
 
-def _paper_figures(table: Table) -> list[Block]:
-    """The figures that have no place beside ours."""
+def _paper_scores(table: Table) -> list[Block]:
+    """Those that have no place beside ours."""
     blocks: list[Block] = []
     beside = {(row.arm, row.metric) for row in table.rows if row.paper is not None}
     for manifest, arms in table.sources:
         records = [
             {"arm": name}
             | {
-                metric: f"{figure:.3f}"
-                for metric, figure in figures.items()
+                metric: number(score, in_points(metric, [score]))
+                for metric, score in cited.items()
                 if name not in arms or (arms[name].name, metric) not in beside
             }
-            for name, figures in manifest["paper"].items()
+            for name, cited in manifest["paper"].items()
         ]
         if records := [record for record in records if len(record) > 1]:
             source = f"{manifest['paper_source']}. " if manifest["paper_source"] else ""
@@ -259,15 +231,8 @@ def _paper_figures(table: Table) -> list[Block]:
 
 
 def _notes(table: Table) -> list[str]:
-    downstream = [row for rows in table.downstream.values() for row in rows]
-    method = wording.method(table)
-    if any(row.detectable is not None for row in downstream):
-        method.append('"detectable" is the smallest true difference that would pass four times in five.')
-    notes = [" ".join(method)] if method else []
-    notes += wording.checkpoint_notes(table) + wording.grid_choices(table) + wording.shared_runs(table)
-    if len(loss_groups(table)) < len(_pretrained_arms(table)):
-        notes.append(
-            "Held-out loss favours arms trained on similar input: it is a diagnostic, not a verdict."
-        )
+    notes = wording.notes(table) + wording.checkpoint_notes(table) + wording.shared_runs(table)
+    if not table.downstream and len(loss_groups(table)) < len(_pretrained_arms(table)):
+        notes.append("Held-out loss favours arms trained on similar input. Tasks would judge more fairly.")
     notes += wording.paper_sources(table) + [note for x in table.sources for note in x.manifest["notes"]]
     return list(dict.fromkeys(notes))

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 
 from bert_jax.results import document, wording
-from bert_jax.results.scores import FLOOR, is_heldout, sign
+from bert_jax.results.scores import FLOOR, is_heldout
 from bert_jax.results.table import HIGHER, LOWER, Row, Table
 
 _GREEK = {
@@ -54,7 +54,10 @@ def as_latex(table: Table) -> str:
     spread = " ± standard deviation over pretraining seeds" * any(row.n > 1 for row in table.rows)
     centre = "Median over all runs" if table.median else f"Mean{spread}"
     marked = any(row.reading in (HIGHER, LOWER) for rows in table.downstream.values() for row in rows)
-    star = f" A star marks a difference from {table.baseline} at 5%, after Holm's correction." * marked
+    star = (
+        f" A star marks a difference from {table.baseline} at 5%, after the correction for many tests."
+        * marked
+    )
     marks = " ".join([star, *wording.checkpoint_notes(table)])
     floats = []
     if downstream := table.downstream:
@@ -81,9 +84,9 @@ def as_latex(table: Table) -> str:
             f"{title * (not downstream)} Pretraining metrics, comparable only within this table. {centre}."
         )
         floats.extend(_floats(caption, _tabulars(table, losses, _score, counts=True)))
-    verdicts = [f"{wording.claim_statement(x.claim)}. {wording.claim_verdict(x)}" for x in table.verdicts]
-    notes = wording.findings(table) + verdicts + wording.warnings(table)
-    notes += wording.grid_choices(table)
+    heading, sentences = wording.findings(table)
+    notes = [heading, *sentences] if sentences else []
+    notes += document.verdicts(table) + wording.warnings(table) + wording.notes(table)
     remarks = ["\n".join([r"{\footnotesize\sloppy\noindent", *map(escape, notes), r"\par}"])] if notes else []
     return "\n\n".join([r"% Needs \usepackage{booktabs}.", *floats, *remarks])
 
@@ -114,7 +117,7 @@ def _tabulars(
     left = 0
     for metric, mine in by_metric.items():
         task, _, name = metric.rpartition("/")
-        scale = 100 if sign(metric) > 0 and _are_fractions(table, metric) else 1
+        scale = 100 if metric in table.in_points else 1
         name += " (%)" * (scale == 100)
         cells = {row.arm: cell(table, row, scale) for row in mine}
         columns = [[escape(task), escape(name), *(cells[arm][0] if arm in cells else "" for arm in arms)]]
@@ -147,14 +150,10 @@ def _name(name: str) -> Cell:
     return rf"\parbox[t]{{{_LONGEST_NAME / 2:g}em}}{{\raggedright {breakable}\strut}}", _LONGEST_NAME
 
 
-def _are_fractions(table: Table, metric: str) -> bool:
-    return all(abs(row.mean or 0) <= 1 for row in table.rows if row.metric == metric)
-
-
 def _marks(table: Table, row: Row) -> str:
     """Set without width, so that a column's numbers stay in line."""
     found = table.contrast(row)
-    marks = "*" * (row.reading in (HIGHER, LOWER) and "/" in row.metric)
+    marks = "*" * (row.reading in (HIGHER, LOWER) and row.metric in table.downstream)
     marks += r"\dagger" * bool(found and found.one_checkpoint)
     return rf"\rlap{{$^{{{marks}}}$}}" if marks else ""
 

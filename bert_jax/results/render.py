@@ -31,12 +31,12 @@ def as_text(table: Table) -> str:
     def block(one: Block) -> str:
         if isinstance(one, Grid):
             return f"\n{aligned([one.header, *one.rows])}\n"
-        return (
-            "\n".join(wrapped(x, "- ", "  ") for x in one.items) if isinstance(one, Bullets) else wrapped(one)
-        )
+        if isinstance(one, Bullets):
+            return "\n".join(wrapped(x, "- ", "  ") for x in one.items)
+        return f"\n{wrapped(one)}"
 
     parts = [
-        "\n".join([title, "-" * len(title), *map(block, blocks)]).strip("\n")
+        "\n".join([title, "-" * len(title), "\n".join(map(block, blocks)).strip("\n")]).strip("\n")
         for title, blocks in sections(table)
     ]
     return re.sub(r"\n{3,}", "\n\n", "\n\n".join(parts))

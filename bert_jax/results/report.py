@@ -11,7 +11,7 @@ import jinja2
 
 from bert_jax.errors import UserError, naming_a_full_disk, printable
 from bert_jax.outputs import mark_as_ours, refuse_overwrite
-from bert_jax.results import document, figures
+from bert_jax.results import document, plots
 from bert_jax.results.caveats import counted, listed
 from bert_jax.results.document import Bullets, Grid, Section
 from bert_jax.results.table import Table
@@ -23,10 +23,10 @@ def write_report(table: Table, out: Path, folder: Path | None = None, overwrite:
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise UserError(f"The report is one HTML file, and {out} is not one. Give a name like report.html.")
     table, drawn = replace(table, timing=True), {}
-    with figures.style():
-        plots = {"": figures.forest(table), "Pretraining": figures.curves(table)}
-        images = {title: [(plot.caption, _svg(plot)) for plot in some] for title, some in plots.items()}
-        for plot in [plot for some in plots.values() for plot in some] if folder else []:
+    with plots.style():
+        by_section = {"": plots.forest(table), "Pretraining": plots.curves(table)}
+        images = {title: [(plot.caption, _svg(plot)) for plot in some] for title, some in by_section.items()}
+        for plot in [plot for some in by_section.values() for plot in some] if folder else []:
             for suffix in ("png", "pdf"):
                 drawn[Path(folder or "", f"{plot.name}.{suffix}")] = _drawn(plot, format=suffix, dpi=200)
     environment = jinja2.Environment(
@@ -49,29 +49,21 @@ def write_report(table: Table, out: Path, folder: Path | None = None, overwrite:
     return list(contents)
 
 
-def _drawn(plot: figures.Plot, **options: Any) -> bytes:
+def _drawn(plot: plots.Plot, **options: Any) -> bytes:
     content = io.BytesIO()
     plot.figure.savefig(content, **options)
     return content.getvalue()
 
 
-def _svg(plot: figures.Plot) -> str:
+def _svg(plot: plots.Plot) -> str:
     return base64.b64encode(_drawn(plot, format="svg", metadata={"Date": None})).decode()
 
 
 def _sections(table: Table) -> list[Section]:
-    """The findings and their plot come before the scores, which can fill several screens."""
-    rest = dict(document.sections(table, settings_too=True))
-    opening = rest.pop("", [])
-    found = [
-        Section("Warnings", rest.pop("Warnings", [])),
-        Section("Scores", [block for block in opening if isinstance(block, Grid)]),
-        Section("The paper's claims", rest.pop("The paper's claims", [])),
-        Section("Pretraining", rest.pop("Pretraining", [])),  # unfinished runs have only their curves
-        *map(Section._make, rest.items()),
-        Section("Provenance", document.bullets([*map(printable, _provenance(table))])),
-    ]
-    return [Section("", [block for block in opening if not isinstance(block, Grid)]), *found]
+    found = dict(document.sections(table, settings_too=True))
+    found.setdefault("Pretraining", [])  # unfinished runs have only their curves
+    found["Provenance"] = document.bullets([*map(printable, _provenance(table))])
+    return [*map(Section._make, found.items())]
 
 
 def _provenance(table: Table) -> list[str]:

@@ -1,6 +1,7 @@
 """What one run's result says: its scores, what they were measured on, and whether it learned anything."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from bert_jax.errors import unknown
@@ -12,6 +13,7 @@ _TOKEN_LOSSES = ("mlm_loss", "lm_loss")
 # Copying the targets that were left unmasked already takes up to a tenth off the word-frequency loss.
 _PLATEAU_SHARE = 0.9
 _SEEN_GAP, _TRAINING_GAP = 0.5, 1.0  # in nats; the training loss also differs by its format and masks
+_NEAR_A_COIN = 0.65  # a two-way objective that is learnt scores 0.8 or more
 _CHANCE_ERRORS = 1.645  # one-sided 95%
 # A constant answer can score well on these, but has no correlation.
 _CORRELATION_BEHIND = {"f1": "matthews", "macro_f1": "matthews", "mse": "pearson"}
@@ -26,6 +28,11 @@ class Score(NamedTuple):
 def sign(metric: str) -> int:
     """+1 if higher is better."""
     return -1 if metric.endswith(("loss", "mse", "error", "perplexity")) else 1
+
+
+def in_points(metric: str, values: Iterable[float]) -> bool:
+    """Whether it is a score of at most 1, which papers give in hundredths and which can be averaged."""
+    return sign(metric) > 0 and all(abs(value) <= 1 for value in values)
 
 
 def pretraining_metrics(result: Result) -> dict[str, float]:
@@ -84,6 +91,23 @@ def heldout_targets(result: Result, config: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def pretraining_faults(result: Result) -> list[str]:
+    return _token_faults(result) + [
+        f"Never learnt its own objective: {name} is near the 50% of a coin"
+        for name, value in result["metrics"].items()
+        if _is_two_way(name, result["metrics"]) and value < _NEAR_A_COIN
+    ]
+
+
+def _is_two_way(name: str, metrics: dict[str, float]) -> bool:
+    """With two classes, the loss soon falls to the ln 2 of a guess. With many, it stays above."""
+    if not (is_heldout(name) and name.endswith("_accuracy")):
+        return False
+    loss = name.removesuffix("accuracy") + "loss"
+    lowest = min((metrics[x] for x in (loss, f"train_{loss}") if x in metrics), default=0)
+    return loss not in _TOKEN_LOSSES and lowest < 1.1 * math.log(2)
+
+
+def _token_faults(result: Result) -> list[str]:
     metrics = result["metrics"]
     name = next((name for name in _TOKEN_LOSSES if name in metrics), None)
     if name is None or FLOOR not in metrics:
@@ -96,4 +120,6 @@ def pretraining_faults(result: Result) -> list[str]:
         memorised = result["data"]["epochs"] > 1 and loss - metrics.get(f"train_{name}", loss) > _TRAINING_GAP
     if memorised:
         return ["Memorised the corpus (much better on text that was trained on than on held-out text)"]
-    return ["Never left the word-frequency plateau"] * (loss > _PLATEAU_SHARE * floor)
+    return ["Never learnt its own objective: the loss is on the word-frequency plateau"] * (
+        loss > _PLATEAU_SHARE * floor
+    )

@@ -21,6 +21,7 @@ class Estimate(NamedTuple):
     delta: float
     error: float = 0.0
     df: float = 0.0
+    share: float = 1.0  # of the error rate, if other looks at the growing study spend the rest
 
     @property
     def testable(self) -> bool:
@@ -29,10 +30,17 @@ class Estimate(NamedTuple):
 
     @property
     def p(self) -> float:
-        return float(2 * stdtr(self.df, -abs(self.delta) / self.error)) if self.testable else 1.0
+        if not self.testable:
+            return 1.0
+        return min(1.0, float(2 * stdtr(self.df, -abs(self.delta) / self.error)) / self.share)
+
+    @property
+    def mean_square(self) -> float:
+        """Of the differences behind it, about zero. If there is no effect, it says nothing of `p`."""
+        return self.delta**2 + self.df * self.error**2
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
-        reach = float(stdtrit(self.df, 1 - alpha / 2)) * self.error
+        reach = float(stdtrit(self.df, 1 - self.share * alpha / 2)) * self.error
         return self.delta - reach, self.delta + reach
 
     def times(self, sign: int) -> "Estimate":
@@ -40,7 +48,7 @@ class Estimate(NamedTuple):
 
     def detectable(self, alpha: float = ALPHA) -> float:
         """The smallest true difference that a two-sided test at `alpha` finds four times in five."""
-        critical = float(stdtrit(self.df, 1 - alpha / 2))
+        critical = float(stdtrit(self.df, 1 - self.share * alpha / 2))
         if critical > 100:  # the search gets slow, and only the noise of the standard error matters
             return self.error * critical * math.sqrt(chdtri(self.df, 1 - POWER) / self.df)
         return self.error * float(nctdtrinc(self.df, 1 - POWER, critical))
@@ -81,13 +89,26 @@ def crossed(differences: ArrayLike, jackknife: ArrayLike) -> Estimate:
     return _combined(values.mean(), variance, [over_seeds, over_items, interaction])
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's step-down correction, which holds however the tests depend on each other."""
-    corrected, highest = [1.0] * len(p_values), 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        highest = max(highest, (len(p_values) - rank) * p_values[index])
+def holm(p_values: Sequence[float], weights: Sequence[float]) -> list[float]:
+    """Holm's step-down correction, in which each test's share of the error rate follows its weight.
+
+    With each test's `mean_square` as its weight it still holds, whatever the variances and correlations
+    (Westfall, Kropf and Finos 2004). An arm that stays near the baseline then costs the others little.
+    """
+    order = sorted(range(len(p_values)), key=lambda index: p_values[index] / weights[index])
+    corrected, highest = [1.0] * len(order), 0.0
+    for rank, index in enumerate(order):
+        highest = max(highest, p_values[index] * sum(weights[x] for x in order[rank:]) / weights[index])
         corrected[index] = min(highest, 1.0)
     return corrected
+
+
+def look_share(seeds: int, looks: Sequence[int]) -> float:
+    """The share of the error rate that the look at `seeds` spends: as much as it added of the most seeds.
+
+    The shares add up to one, so every look's interval holds at once, wherever the study stops.
+    """
+    return (seeds - max((x for x in looks if x < seeds), default=0)) / looks[-1] if seeds in looks else 1.0
 
 
 def seeds_needed(sd: float, effect: float, alpha: float = ALPHA) -> int | None:

@@ -8,14 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from bert_jax.errors import UserError, unknown
-from bert_jax.results import claims
-from bert_jax.results.arms import PRETRAINING, Arm, Source, read_sources
+from bert_jax.results import claims, scores
+from bert_jax.results.arms import AVERAGE, PRETRAINING, Arm, Source, read_sources
 from bert_jax.results.caveats import Caveat, find_caveats
-from bert_jax.results.contrasts import Contrast, Key, corrected
+from bert_jax.results.contrasts import Contrast, Key, compare
 from bert_jax.results.statistics import ALPHA, ROUNDING
 
-HIGHER, LOWER, BY_CHANCE, UNCLEAR = "higher", "lower", "could be chance", "can't tell"
-ONE_SEED = "one seed: can't tell"
+HIGHER, LOWER, WITHIN_MARGIN = "higher", "lower", "within margin"
+BY_CHANCE, UNCLEAR, IDENTICAL = "could be chance", "can't tell", "identical"
+ONE_SEED, NO_SPREAD = "one seed: can't tell", "no spread: can't tell"
+BASELINE, NO_RESULT = "baseline", "no result"
+
+_MARGIN_IN_POINTS, _MARGIN_OF_A_LOSS = 0.01, 0.05
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Row:
     p_corrected: float | None = None
     detectable: float | None = None
     ci_covers: str | None = None
-    reading: str = "no result"
+    reading: str = NO_RESULT
     caveats: tuple[str, ...] = ()
 
 
@@ -44,25 +48,44 @@ class Table:
     sources: list[Source]
     arms: dict[str, Arm]
     baseline: str
-    rows: list[Row]
+    primary: str  # the metric that verdicts rest on
+    margin: float  # a smaller difference in it does not matter
+    stage_of: dict[str, str]  # by metric
+    in_points: set[str]  # the metrics that people read in hundredths
     contrasts: dict[Key, Contrast]
     verdicts: list[claims.Verdict]
     caveats: list[Caveat]
-    stage_of: dict[str, str]  # by metric
+    rows: list[Row]
     median: bool = False  # whether to show it
     timing: bool = False
 
     @property
     def downstream(self) -> dict[str, list[Row]]:
-        """By metric."""
+        """By metric. The average of a single task would only repeat it."""
         found = collections.defaultdict(list)
         for row in self.rows:
-            if self.stage_of[row.metric] != PRETRAINING:
+            if self.stage_of.get(row.metric, PRETRAINING) != PRETRAINING:
                 found[row.metric].append(row)
         return dict(found)
 
     def contrast(self, row: Row) -> Contrast | None:
         return self.contrasts.get((row.arm, self.baseline, row.metric))
+
+    def reading(self, key: Key) -> str:
+        found, primary = self.contrasts[key], key[2] == self.primary
+        estimate = found.estimate
+        direction = HIGHER if estimate.delta > 0 else LOWER
+        if found.covers is None or found.stranded:
+            return ONE_SEED
+        if not estimate.testable:
+            return IDENTICAL if abs(estimate.delta) < ROUNDING else NO_SPREAD
+        if found.significant:
+            return direction
+        if primary and max(map(abs, estimate.interval())) < self.margin:
+            return WITHIN_MARGIN
+        if estimate.p < ALPHA:
+            return BY_CHANCE if primary else f"{direction}, uncorrected"
+        return UNCLEAR
 
 
 def build_table(
@@ -73,34 +96,44 @@ def build_table(
     sources, named = read_sources(paths)
     arms = {arm.name: arm for arm in named.values()}
     base = _find(baseline, named) if baseline else next(iter(arms.values()))
+    source = next(source for source in sources if any(arm is base for arm in source.arms.values()))
 
     stage_of = {metric: stage for arm in arms.values() for metric, stage in arm.stage_of.items()}
-    metrics = sorted(stage_of, key=lambda metric: stage_of[metric] == PRETRAINING)
-    claimed = [key for source in sources for key in claims.tested(source)]
-    # Whether pretraining helps at all, and how its losses compare, are questions apart from the study's.
-    families: dict[str, list[Key]] = {"arms": claimed, "control": [], "diagnostics": []}
-    for metric in metrics:
-        for arm in arms.values():
-            if arm is not base:
-                control = arm.is_control or base.is_control
-                family = (
-                    "diagnostics" if stage_of[metric] == PRETRAINING else "control" if control else "arms"
-                )
-                families[family].append((arm.name, base.name, metric))
-    contrasts: dict[Key, Contrast] = {}
-    for keys in families.values():
-        contrasts = corrected(arms, keys) | contrasts
-
+    order = sorted(stage_of, key=lambda metric: (metric != AVERAGE, stage_of[metric] == PRETRAINING))
+    in_points = {
+        metric
+        for metric in order
+        if (stage_of[metric] != PRETRAINING or metric.endswith("accuracy"))
+        and scores.in_points(metric, (x.value for arm in arms.values() for x in arm.all_scores(metric)))
+    }
+    primary = source.primary
+    margin = _MARGIN_IN_POINTS if primary in in_points else _MARGIN_OF_A_LOSS * primary.endswith("loss")
+    contrasts = compare(arms, base, primary, [key for each in sources for key in claims.tested(each)])
+    table = Table(
+        sources=sources,
+        arms=arms,
+        baseline=base.name,
+        primary=primary,
+        margin=source.manifest.get("margin") or margin,
+        stage_of=stage_of,
+        in_points=in_points,
+        contrasts=contrasts,
+        verdicts=[verdict for each in sources for verdict in claims.judge(each, contrasts)],
+        caveats=find_caveats(list(arms.values())),
+        rows=[],
+        median=median,
+        timing=timing,
+    )
     rows = [
-        _row(arm, base, metric, contrasts.get((arm.name, base.name, metric)))
-        for metric in metrics
+        _row(table, arm, metric)
+        for metric in order
         for arm in arms.values()
-        if metric in arm.scores or stage_of[metric] in _unscored(arm)
+        if metric in arm.scores or arm.awaits(stage_of[metric])
     ]
-    caveats = find_caveats(list(arms.values()))
-    rows = [replace(row, caveats=_bearing_on(row.arm, stage_of[row.metric], caveats)) for row in rows]
-    verdicts = [verdict for source in sources for verdict in claims.judge(source, contrasts)]
-    return Table(sources, arms, base.name, rows, contrasts, verdicts, caveats, stage_of, median, timing)
+    if source.manifest["scale"] and source.manifest["metrics"] and AVERAGE not in stage_of:
+        # Programs find a study's primary score under one name, even if it has only one task.
+        rows = [replace(row, metric=AVERAGE) for row in rows if row.metric == primary] + rows
+    return replace(table, rows=rows)
 
 
 def _find(name: str, arms: dict[str, Arm]) -> Arm:
@@ -111,45 +144,31 @@ def _find(name: str, arms: dict[str, Arm]) -> Arm:
     return matches[0]
 
 
-def _unscored(arm: Arm) -> set[str]:
-    return arm.finetuning.keys() - set(arm.stage_of.values())
-
-
-def _bearing_on(arm: str, stage: str, caveats: list[Caveat]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(x.text for x in caveats if x.arm == arm and x.stage in (PRETRAINING, stage)))
-
-
-def _row(arm: Arm, base: Arm, metric: str, found: Contrast | None) -> Row:
-    values, paper = [*arm.values(metric).values()], arm.paper.get(metric)
+def _row(table: Table, arm: Arm, metric: str) -> Row:
+    stages = arm.stages if metric == AVERAGE else (PRETRAINING, table.stage_of[metric])
+    caveats = dict.fromkeys(x.text for x in table.caveats if x.arm == arm.name and x.stage in stages)
+    values, base = [*arm.values(metric).values()], table.arms[table.baseline]
+    row = Row(arm.name, metric, len(values), paper=arm.paper.get(metric), caveats=tuple(caveats))
     if not values:
-        return Row(arm.name, metric, 0, paper=paper)
-    low, high = found.estimate.interval() if found and found.covers else (None, None)
-    test = found if found and found.tested else None
-    alone = "baseline" if arm is base else "other data" if metric in base.scores else "no baseline"
-    return Row(
-        arm=arm.name,
-        metric=metric,
-        n=len(values),
+        return row
+    row = replace(
+        row,
         mean=float(np.mean(values)),
         sd=float(np.std(values, ddof=1)) if len(values) > 1 else None,
-        delta=found.estimate.delta if found else None,
+        median=float(np.median([score.value for score in arm.all_scores(metric)])),
+        reading=BASELINE if arm is base else "other data" if metric in base.scores else "no baseline",
+    )
+    if (found := table.contrast(row)) is None:
+        return row
+    low, high = found.estimate.interval() if found.covers else (None, None)
+    detectable = found.estimate.detectable(found.strictest_alpha) if found.tested else None
+    return replace(
+        row,
+        delta=found.estimate.delta,
         ci_low=low,
         ci_high=high,
-        paper=paper,
-        median=float(np.median([score.value for score in arm.all_scores(metric)])),
-        p_corrected=test.corrected_p if test else None,
-        detectable=test.estimate.detectable(test.strictest_alpha) if test else None,
-        ci_covers=found.covers if found else None,
-        reading=_reading(found) if found else alone,
+        p_corrected=found.corrected_p if found.tested else None,
+        detectable=None if metric in table.in_points and (detectable or 0) > 1 else detectable,
+        ci_covers=found.covers,
+        reading=table.reading((arm.name, base.name, metric)),
     )
-
-
-def _reading(found: Contrast) -> str:
-    estimate = found.estimate
-    if found.covers is None or found.stranded:
-        return ONE_SEED
-    if not estimate.testable:
-        return "identical" if abs(estimate.delta) < ROUNDING else "no spread: can't tell"
-    if found.significant:
-        return HIGHER if estimate.delta > 0 else LOWER
-    return BY_CHANCE if estimate.p < ALPHA else UNCLEAR

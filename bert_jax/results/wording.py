@@ -1,19 +1,35 @@
 """What a table's numbers support, in words."""
 
 import collections
-from typing import Any
+import math
 
 from bert_jax.results import claims, contrasts
-from bert_jax.results.arms import PRETRAINING
-from bert_jax.results.caveats import listed
-from bert_jax.results.table import BY_CHANCE, HIGHER, LOWER, ONE_SEED, Row, Table
+from bert_jax.results import table as readings
+from bert_jax.results.arms import AVERAGE, PRETRAINING
+from bert_jax.results.caveats import counted, listed
+from bert_jax.results.contrasts import Contrast
+from bert_jax.results.scores import sign
+from bert_jax.results.table import Row, Table
 
 ONE_CHECKPOINT = "†"
+_FINDINGS = {
+    readings.HIGHER: "is {size} higher ({span})",
+    readings.LOWER: "is {size} lower ({span})",
+    readings.WITHIN_MARGIN: "is within ±{bound} of the baseline",
+    readings.BY_CHANCE: "differs by {difference}, but among {family} comparisons that could be chance",
+    readings.UNCLEAR: "can't be told from the baseline: {difference}",
+    readings.IDENTICAL: "has the baseline's scores",
+    readings.NO_SPREAD: "differs by {delta} in every seed, which leaves the noise unknown",
+    readings.ONE_SEED: "differs by {delta} in one seed; a verdict takes two seeds",
+    readings.NO_RESULT: "has no result",
+    "other data": "was scored on other data",
+    "no baseline": "has a score, but the baseline has none",
+}
 _RELATIONS = {
-    "better": "is better than {against} by about {margin:g}",
-    "worse": "is worse than {against} by about {margin:g}",
-    "no-worse": "is at most {margin:g} worse than {against}",
-    "equal": "is within {margin:g} of {against}",
+    "better": "is better than {against} by about {margin}",
+    "worse": "is worse than {against} by about {margin}",
+    "no-worse": "is at most {margin} worse than {against}",
+    "equal": "is within {margin} of {against}",
 }
 _LEFT_OUT = {
     contrasts.BOTH: "",
@@ -22,78 +38,91 @@ _LEFT_OUT = {
 }
 
 
-def titles(table: Table) -> list[str]:
-    studies = [source.manifest for source in table.sources if source.manifest["scale"]]
-    return [f"{x['name']} at {x['scale']} scale. {x['question']}".strip() for x in studies]
-
-
-def findings(table: Table) -> list[str]:
-    """Which arms differ from the baseline, on the metrics that can show it."""
-    blind = _blind_metrics(table)
-    rows = collections.defaultdict(list)
-    for metric, of_metric in table.downstream.items():
-        for row in of_metric:
-            if row.delta is not None and metric not in blind and not table.arms[row.arm].is_control:
-                rows[row.arm].append(row)
-    lines = [line for mine in rows.values() if (line := _differing(table, mine))]
-    if alike := [name for name, mine in rows.items() if not _differing(table, mine)]:
-        mine = [row for name in alike for row in rows[name]]
-        metrics = listed(dict.fromkeys(row.metric for row in mine), "or")
-        why = "that takes two seeds" if all(row.reading == ONE_SEED for row in mine) else ""
-        ending = f": {why}" if why else ", which does not show that they are equal"
-        ending = " after the correction" * any(row.reading == BY_CHANCE for row in mine) + ending
-        lines.append(f"{listed(alike)} can't be told apart from {table.baseline} on {metrics}{ending}.")
-    for why in dict.fromkeys(blind.values()):
-        metrics = listed(metric for metric in blind if blind[metric] == why)
-        state = "every arm is at chance" if why == claims.AT_CHANCE else "no arm is clearly above the control"
-        lines.append(f"No verdict rests on {metrics}, where {state}.")
-    return lines
-
-
-def _differing(table: Table, rows: list[Row]) -> str:
-    parts = [
-        f"{word} on {listed(metrics)}"
-        for word in (HIGHER, LOWER)
-        if (metrics := [row.metric for row in rows if row.reading == word])
-    ]
-    if not parts:
+def number(value: float | None, in_points: bool, signed: bool = False, finer: int = 0) -> str:
+    if value is None:
         return ""
-    only = any(row.ci_covers in _LEFT_OUT for row in rows if row.reading in (HIGHER, LOWER))
-    return f"Against {table.baseline}, {rows[0].arm} is {', and '.join(parts)}{_scope(only)}."
+    return f"{value * (100 if in_points else 1):{'+' * signed}z.{(1 if in_points else 3) + finer}f}"
+
+
+def titles(table: Table) -> list[str]:
+    """`demo` is also the scale that a user's own study gets when none is named."""
+    studies = [source.manifest for source in table.sources if source.manifest["scale"]]
+    return [
+        f"{x['name']}{scale}. {x['question']}".strip()
+        for x in studies
+        for scale in [f" at {x['scale']} scale" * (x["scale"] != "demo" or claims.is_demo(x))]
+    ]
+
+
+def findings(table: Table) -> tuple[str, list[str]]:
+    """What is compared, and a sentence for each arm."""
+    rows = [row for row in table.rows if row.metric == table.primary and row.arm != table.baseline]
+    averaged = table.arms[table.baseline].averaged
+    what = f"the average of {len(averaged)} tasks" if table.primary == AVERAGE and averaged else table.primary
+    better = ", where lower is better" * (sign(table.primary) < 0)
+    intervals = " (with 95% intervals)" * any(row.ci_covers for row in rows)
+    return f"Against {table.baseline}, on {what}{better}{intervals}:", [_finding(table, row) for row in rows]
+
+
+def _finding(table: Table, row: Row) -> str:
+    name = row.arm + ", the control," * table.arms[row.arm].is_control
+    if (found := table.contrast(row)) is None:
+        return f"{name} {_FINDINGS[row.reading]}."
+    sentence = _FINDINGS[row.reading].format(
+        **_amounts(found, row.metric in table.in_points), family=found.family
+    )
+    return f"{name} {sentence}{_scope(found.one_checkpoint and found.tested)}."
+
+
+def _amounts(found: Contrast, in_points: bool) -> dict[str, str]:
+    """The ways to put a difference, with enough digits that an interval's end does not round to zero."""
+    delta, unit = found.estimate.delta, " points" * in_points
+    ends = found.estimate.interval() if found.estimate.testable else (delta, delta)
+    near, far = sorted(map(abs, ends))
+    telling = near if ends[0] * ends[1] > 0 else far
+    finer = next((extra for extra in (0, 1) if float(number(telling, in_points, finer=extra))), 2)
+    step = 10.0 ** -(3 + finer)  # the last digit shown
+
+    def shown(value: float, signed: bool = False) -> str:
+        return number(value, in_points, signed, finer)
+
+    return {
+        "size": shown(abs(delta)) + unit,
+        "span": f"{shown(near)} to {shown(far)}",
+        "bound": shown(math.ceil(far / step) * step) + unit,
+        "delta": shown(delta, True) + unit,
+        "difference": f"{shown(delta, True)}{unit} ({shown(ends[0], True)} to {shown(ends[1], True)})",
+    }
 
 
 def _scope(one_checkpoint: bool) -> str:
     return ", for these checkpoints only" if one_checkpoint else ""
 
 
-def _blind_metrics(table: Table) -> dict[str, str]:
-    blind = {}
-    for metric in table.downstream:
-        reasons = [
-            claims.no_verdict([*source.arms.values()], claims.control_of(source), metric)
-            for source in table.sources
-            if any(metric in arm.scores and not arm.is_control for arm in source.arms.values())
-        ]
-        if reasons and all(reasons):
-            blind[metric] = claims.NO_GAIN if claims.NO_GAIN in reasons else claims.AT_CHANCE
-    return blind
-
-
-def claim_statement(claim: dict[str, Any]) -> str:
-    relation = _RELATIONS[claim["direction"]].format(**claim)
-    return f"{claim['text'].rstrip('.')} ({claim['arm']} {relation})"
-
-
-def claim_verdict(verdict: claims.Verdict) -> str:
+def claim_verdict(table: Table, verdict: claims.Verdict) -> str:
+    claim = verdict.claim
+    in_points = any(one.metric in table.in_points for one in verdict.evidence)
+    margin = counted(100 * claim["margin"], "point") if in_points else f"{claim['margin']:g}"
+    relation = _RELATIONS[claim["direction"]].format(against=claim["against"], margin=margin)
     words = verdict.verdict.capitalize() + " at this scale" * verdict.reduced
-    if verdict.obstacle:
-        return f"{words}: {verdict.obstacle}."
-    if verdict.verdict == claims.CANT_TELL:
-        conflict = {claims.AGREES, claims.DISAGREES} <= {one.verdict for one in verdict.evidence}
-        return f"{words}{': the tasks conflict' * conflict}."
-    basis = [one for one in verdict.evidence if one.verdict == verdict.verdict]
-    only = any(one.contrast and one.contrast.one_checkpoint for one in basis)
-    return f"{words}, on {listed(one.metric for one in basis)}{_scope(only)}."
+    details = verdict.obstacle or "; ".join(
+        _evidence(one, one.metric in table.in_points, alone=len(verdict.evidence) == 1)
+        for one in verdict.evidence
+    )
+    return f"{claim['text'].rstrip('.')} ({claim['arm']} {relation}). {words}: {details}."
+
+
+def _evidence(one: claims.Evidence, in_points: bool, alone: bool) -> str:
+    if (found := one.contrast) is None:
+        return f"{one.metric} has {one.reason}"
+    amount = _amounts(found, in_points)["difference" if found.estimate.testable else "delta"]
+    parts = [
+        f"{one.metric} differs by {amount}{_scope(found.one_checkpoint)}",
+        "" if alone else one.verdict,
+        one.reason,
+        one.seeds_needed and f"{one.seeds_needed} seeds needed",
+    ]
+    return ", ".join(filter(None, parts))
 
 
 def warnings(table: Table) -> list[str]:
@@ -101,7 +130,8 @@ def warnings(table: Table) -> list[str]:
     places: dict[str, dict[str, list[str]]] = collections.defaultdict(lambda: collections.defaultdict(list))
     for arm, stage, text in table.caveats:
         places[text][stage].append(arm)
-    return [f"{_place(table, arms)}: {text}" for text, arms in places.items()] + _fewer_pairs(table)
+    caveats = [f"{_place(table, arms)}: {text}" for text, arms in places.items()]
+    return caveats + _blind_metrics(table) + _fewer_pairs(table)
 
 
 def _place(table: Table, arms_by_stage: dict[str, list[str]]) -> str:
@@ -112,6 +142,20 @@ def _place(table: Table, arms_by_stage: dict[str, list[str]]) -> str:
     return "; ".join(
         arms if PRETRAINING in tasks else f"{arms}, on {listed(tasks)}" for arms, tasks in stages.items()
     )
+
+
+def _blind_metrics(table: Table) -> list[str]:
+    def blind(metric: str) -> bool:
+        reasons = [
+            claims.no_verdict([*source.arms.values()], source.control, metric)
+            for source in table.sources
+            if any(metric in arm.scores and not arm.is_control for arm in source.arms.values())
+        ]
+        return all(reasons) and claims.NO_GAIN in reasons
+
+    metrics = list(filter(blind, table.downstream))
+    ending = "so differences there say little about pretraining"
+    return [f"No arm is clearly above the control on {listed(metrics, 'or')}, {ending}."] if metrics else []
 
 
 def _fewer_pairs(table: Table) -> list[str]:
@@ -126,41 +170,33 @@ def _fewer_pairs(table: Table) -> list[str]:
     return [f"Some differences of {listed(names)} {ending}."] if names else []
 
 
-def method(table: Table) -> list[str]:
-    """How to read the intervals that this table has."""
+def notes(table: Table) -> list[str]:
+    """How the scores and intervals were made."""
     kinds, lines = {row.ci_covers for row in table.rows}, []
-    if contrasts.SEEDS in kinds:
-        lines.append(f"Differences are from {table.baseline}, paired by pretraining seed (n).")
-    elif kinds - {None}:
-        lines.append(f"Differences are from {table.baseline}.")
-    if contrasts.UNPAIRED in kinds:
-        lines.append("Arms that share fewer than two seeds with it are compared unpaired.")
-    if kinds - {None}:
-        lines.append(
-            'Each 95% interval stands alone; "higher" and "lower" also pass Holm\'s correction for many tests'
-            + f', which "{BY_CHANCE}" does not' * any(row.reading == BY_CHANCE for row in table.rows)
-            + "."
-        )
-    return lines
+    if kinds & {contrasts.SEEDS, contrasts.UNPAIRED}:
+        unpaired = " Arms with no two seeds in common are compared unpaired." * (contrasts.UNPAIRED in kinds)
+        lines.append(f"Intervals cover the luck of the n pretraining seeds, on these test sets.{unpaired}")
+    for source in table.sources:
+        if looks := source.manifest.get("looks"):
+            lines.append(f"Intervals allow for stopping at {listed(map(str, looks), 'or')} seeds.")
+        if tuned := source.manifest.get("tuned"):
+            points = "; ".join(f"{source.arms[arm].name}: {point}" for arm, point in tuned.items())
+            lines.append(f"Each arm is at its best grid point, chosen on other seeds. {points}.")
+    for task in dict.fromkeys(task for arm in table.arms.values() for task in arm.chosen):
+        arms = [arm for arm in table.arms.values() if task in arm.chosen]
+        points = "; ".join(f"{arm.name}: {' / '.join(dict.fromkeys(arm.chosen[task]))}" for arm in arms)
+        lines.append(f"On {task}, each checkpoint is at its best grid point. {points}.")
+    return list(dict.fromkeys(lines))
 
 
 def checkpoint_notes(table: Table) -> list[str]:
     kinds = {found.covers for found in table.contrasts.values()}
     return [
-        f"{ONE_CHECKPOINT} From one checkpoint of each arm, and holding for those only: the interval covers "
-        f"{kind}, not pretraining noise{more}."
+        f"{ONE_CHECKPOINT} One checkpoint of each arm can't show that one recipe beats another: the interval "
+        f"covers {kind}, not pretraining noise{more}."
         for kind, more in _LEFT_OUT.items()
         if kind in kinds
     ]
-
-
-def grid_choices(table: Table) -> list[str]:
-    lines = []
-    for task in dict.fromkeys(task for arm in table.arms.values() for task in arm.chosen):
-        arms = [arm for arm in table.arms.values() if task in arm.chosen]
-        choices = "; ".join(f"{arm.name}: {' / '.join(dict.fromkeys(arm.chosen[task]))}" for arm in arms)
-        lines.append(f"For {task}, the checkpoints' best grid points were these. {choices}.")
-    return lines
 
 
 def shared_runs(table: Table) -> list[str]:

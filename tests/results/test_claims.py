@@ -55,14 +55,28 @@ def test_the_scale_qualifies_the_verdict(tmp_path):
         for scale in ("demo", "paper")
     }
     assert "No verdict at demo scale" in found["demo"] and "agrees" not in found["demo"].lower()
-    assert "Agrees, on sst2/accuracy." in found["paper"]
+    assert "Agrees: sst2/accuracy differs by +2.0 points (+1.0 to +3.0)." in found["paper"]
 
 
-def test_no_worse_needs_every_task_and_better_names_its_own(tmp_path):
+def test_a_users_own_study_is_no_demo(tmp_path):
+    own = {"sst2": arms(0.02, 0.01), "scale": "demo", "bundled": False}
+    words = judged(tmp_path, [claim("a", "better", 0.01)], **own)[1]
+    assert "demo" not in words and "(a is better than base by about 1 point). Agrees" in words
+
+
+def test_a_claim_rests_on_the_average(tmp_path):
+    tasks = {"sst2": arms(0.05, 0.01), "mrpc": arms(-0.01, 0.01)}
+    claims = [claim("a", "better", 0.01), claim("a", "better", 0.01, metrics=["average"])]
+    verdicts, words = judged(tmp_path, claims, tasks=tasks)
+    assert [x.verdict for x in verdicts] == ["agrees"] * 2 and "average differs by +2.0 points" in words
+
+
+def test_of_named_metrics_no_worse_needs_all_and_better_any(tmp_path):
     tasks = {"sst2": arms(0.05, 0.01), "mrpc": arms(0, 0.05)}
-    verdicts, words = judged(tmp_path, [claim("a", x, 0.01) for x in ("no-worse", "better")], tasks=tasks)
+    claims = [claim("a", x, 0.01, metrics=["sst2/accuracy", "mrpc/accuracy"]) for x in ("no-worse", "better")]
+    verdicts, words = judged(tmp_path, claims, tasks=tasks)
     assert [x.verdict for x in verdicts] == ["can't tell", "agrees"]
-    assert "Agrees at this scale, on sst2/accuracy." in words
+    assert "sst2/accuracy differs by +5.0 points (+4.0 to +6.0), agrees; mrpc/accuracy differs" in words
 
 
 def test_equal_scores_without_a_gain_from_pretraining_agree_with_nothing(tmp_path):
@@ -72,7 +86,7 @@ def test_equal_scores_without_a_gain_from_pretraining_agree_with_nothing(tmp_pat
     verdicts, words = judged(
         tmp_path / "b", [claim("a", "equal", 0.01)], sst2={"base": [0.5] * 2, "a": [0.5, 0.5001]}
     )
-    assert verdicts[0].verdict == "can't tell" and "can't tell: at chance" in words
+    assert verdicts[0].verdict == "can't tell" and "), at chance." in words
 
 
 def test_seeds_needed_for_the_papers_effect(tmp_path):

@@ -63,7 +63,7 @@ def test_reports_of_unfinished_and_single_runs(tmp_path):
     assert "1 unfinished run" in table(live).format("latex")
 
     page = table(fakes.finetuning(tmp_path / "tuned", 0.75)).report(tmp_path / "b.html")[0].read_text()
-    assert "0.7500" in page and "<img" not in page
+    assert ">75.0<" in page and "<img" not in page
 
 
 def test_a_report_replaces_nothing_but_a_page(results, tmp_path):

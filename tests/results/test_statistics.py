@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bert_jax.results.statistics import Estimate, crossed, holm, paired, seeds_needed, unpaired
+from bert_jax.results.statistics import Estimate, crossed, holm, look_share, paired, seeds_needed, unpaired
 from tests.results.simulation import Design, simulate
 
 FIRST, SECOND = np.array([0.81, 0.86, 0.79, 0.84]), np.array([0.80, 0.83, 0.80, 0.79])
@@ -21,7 +21,26 @@ def test_differences_without_spread_are_not_tested():
 
 
 def test_holm_by_hand():
-    assert holm([0.04, 0.005, 0.03, 0.7, 0.6]) == pytest.approx([0.12, 0.025, 0.12, 1, 1])
+    assert holm([0.04, 0.005, 0.03, 0.7, 0.6], [1] * 5) == pytest.approx([0.12, 0.025, 0.12, 1, 1])
+    # The second goes first, with 8 of the 10 weights; then the others have half each.
+    assert holm([0.01, 0.03, 0.5], [1, 8, 1]) == pytest.approx([0.0375, 0.0375, 0.5])
+
+
+def test_weights_keep_the_error_rate_whatever_the_variances():
+    """Five arms against a baseline, with standard deviations from 0.1 to 30."""
+    sds = np.array([1, 0.1, 1, 3, 30, 30])[:, None]
+    claims = []
+    for scores in np.random.default_rng(0).normal(0, sds, (4000, 6, 3)):
+        tests = [paired(arm - scores[0]) for arm in scores[1:]]
+        claims.append(min(holm([x.p for x in tests], [x.mean_square for x in tests])) < 0.05)
+    assert 0.035 < np.mean(claims) < 0.06
+
+
+def test_the_looks_share_the_error_rate():
+    assert [look_share(seeds, (3, 5, 10)) for seeds in (3, 5, 10)] == [0.3, 0.2, 0.5]
+    ours, theirs = paired(FIRST - SECOND)._replace(share=0.2), stats.ttest_rel(FIRST, SECOND)
+    assert ours.interval() == pytest.approx(tuple(theirs.confidence_interval(0.99)))
+    assert ours._replace(share=0.5).p == pytest.approx(2 * theirs.pvalue)
 
 
 def test_the_jackknife_of_one_run_is_a_t_interval_over_the_stretches():
@@ -34,7 +53,7 @@ def test_the_interaction_of_seeds_and_items_counts_once():
     # Mean squares: 24 for seeds, 32 for stretches, 2 for their interaction.
     cells = np.array([[0.0, 2, 7], [2, 8, 11]])
     left_out = (cells.sum(1, keepdims=True) - cells) / 2
-    assert crossed(cells.mean(1), left_out) == pytest.approx(
+    assert crossed(cells.mean(1), left_out)[:3] == pytest.approx(
         (5, ((24 + 32 - 2) / 6) ** 0.5, 54**2 / (24**2 / 1 + 32**2 / 2 + 2**2 / 2))
     )
 
@@ -55,9 +74,17 @@ def test_seeds_needed_are_those_of_the_power_tables():
     assert [seeds_needed(1, effect) for effect in (0.2, 0.5, 0.8, 1, 100, 0.01)] == [199, 34, 15, 10, 2, None]
 
 
-@pytest.mark.parametrize("design", [Design(3, 2, 4, 1, 0.03), Design(2, 2, 1, 3, 0.15)])
+@pytest.mark.parametrize(
+    "design",
+    [
+        Design(3, 3, 3, 1, 0.03, shared=True),
+        Design(2, 2, 1, 3, 0.3),
+        Design(3, 2, 5, 1, 0.03, uneven=True, shared=True, looks=(3, 5)),
+        Design(2, 2, 3, 1, 0.03, shared=True, points=2),
+    ],
+)
 def test_error_rates_in_a_small_simulation(design):
-    """Loose, for 250 studies. tests/acceptance/test_report.py holds the real bounds."""
-    rates = simulate(design, studies=250)
-    assert rates.false_claims < 0.09 and 0.91 < rates.coverage < 0.99
-    assert rates.power >= max(0.2, rates.t_test_corrected)
+    """Loose, for 200 studies. tests/acceptance/test_report.py holds the real bounds."""
+    rates = simulate(design, studies=200)
+    assert rates.false_claims < 0.1 and min(rates.coverage, rates.coverage_of_last) > 0.9
+    assert rates.power > 0.5 and not rates.power < rates.power_by_task

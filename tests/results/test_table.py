@@ -37,23 +37,41 @@ def test_rows_by_hand(tmp_path):
     # The differences are 0.05, 0.06 and 0.04, so t(2) = 8.66; the control is not among the two tests.
     better = found["better"]
     assert (better.delta, better.ci_low, better.ci_high) == pytest.approx((0.05, 0.02516, 0.07484), abs=1e-5)
-    assert better.p_corrected == pytest.approx(2 * (1 - (75 / 77) ** 0.5))
+    # Its differences' squares add up to 77, and those of "same" to 6.
+    assert better.p_corrected == pytest.approx((77 + 6) / 77 * (1 - (75 / 77) ** 0.5))
     assert [row.reading for row in found.values()] == ["baseline", "higher", "can't tell", "lower"]
     words = text(tmp_path)
-    assert "Against base, better is higher on sst2/accuracy." in words
-    assert "same can't be told apart from base" in words and "(majority class) 0.5000" in words
+    assert words.startswith(
+        "test at small scale. Why? Against base, on sst2/accuracy (with 95% intervals): "
+        "- better is 5.0 points higher (2.5 to 7.5). "
+        "- same can't be told from the baseline: +0.0 points (-4.3 to +4.3). "
+        "- no-pretraining, the control, is 10.3 points lower (8.9 to 11.8). "
+    )
+    assert "better 3 75.0 9.5 +5.0 [+2.5, +7.5] higher" in words
+    assert "(majority class) 50.0" in words
 
 
 def test_an_interval_that_excludes_zero_but_fails_the_correction_says_so(tmp_path):
-    study(tmp_path, SCORES | {f"same{x}": SCORES["same"] for x in range(3)})
+    study(tmp_path, SCORES | {f"wild{x}": [0.5, 0.7, 0.9] for x in range(3)})
     better = rows(tmp_path)["better"]
     assert better.ci_low > 0 and better.reading == "could be chance"
-    assert "from base on sst2/accuracy after the correction" in text(tmp_path)
+    assert "(+2.5 to +7.5), but among 5 comparisons that could be chance" in text(tmp_path)
+
+
+def test_a_clear_gain_over_the_control_is_never_put_down_to_chance(tmp_path):
+    scores = {f"arm{x}": [0.58, 0.67, 0.76] for x in range(5)} | {"no-pretraining": [0.18] * 3}
+    found = rows(study(tmp_path, scores), baseline="no-pretraining")
+    assert found["arm0"].delta == pytest.approx(0.49) and found["arm0"].reading == "higher"
+
+
+def test_what_is_detectable_stays_within_the_metrics_range(tmp_path):
+    found = rows(study(tmp_path, {"base": [0.6, 0.61], "a": [0.9, 0.3], "b": [0.6, 0.611]}))
+    assert found["a"].detectable is None and 0 < found["b"].detectable < 1
 
 
 def test_the_median_is_over_all_runs(tmp_path):
     study(tmp_path, {"base": [[0.6, 0.61, 0.9], [0.62, 0.95, 0.99]]})
-    assert "median" not in text(tmp_path) and "0.7783 0.1061 0.7600" in text(tmp_path, median=True)
+    assert "median" not in text(tmp_path) and "77.8 10.6 76.0" in text(tmp_path, median=True)
 
 
 def test_lost_runs_are_shown_and_take_their_seed_along(tmp_path):
@@ -84,7 +102,7 @@ def with_jackknife(accuracy, seed):
         (3, True, "fine-tuning seeds and test items", "not pretraining noise."),
         (1, True, "test items", "nor any fine-tuning noise"),
         (3, False, "fine-tuning seeds", "nor the choice of test items"),
-        (1, False, None, "that takes two seeds"),
+        (1, False, None, "a verdict takes two seeds"),
     ],
 )
 def test_one_checkpoint_says_what_its_interval_covers(tmp_path, repeats, jackknife, covers, words):
@@ -93,14 +111,14 @@ def test_one_checkpoint_says_what_its_interval_covers(tmp_path, repeats, jackkni
         scores = {arm: [with_jackknife(x, len(arm)) for x in values] for arm, values in scores.items()}
     study(tmp_path, {arm: [values[:repeats]] for arm, values in scores.items()})
     assert rows(tmp_path)["a"].ci_covers == covers and words in text(tmp_path)
-    assert ("higher on sst2/accuracy, for these checkpoints only" in text(tmp_path)) == bool(covers)
+    assert ("), for these checkpoints only" in text(tmp_path)) == bool(covers)
 
 
 def test_the_only_surviving_seed_does_not_speak_for_the_arm(tmp_path):
     scores = {"base": [[0.7, 0.71]] * 2, "a": [[0.8, 0.811], [DIVERGED] * 2]}
     row = rows(study(tmp_path, scores, claims=[fakes.claim("a", "better", 0.1)]))["a"]
     assert row.ci_low > 0 and (row.reading, row.ci_covers) == ("one seed: can't tell", "fine-tuning seeds")
-    assert "can't tell: only one seed has scores" in text(tmp_path)
+    assert "as one seed alone has scores" in text(tmp_path)
 
 
 def test_a_released_model_is_one_checkpoint_however_many_seeds(tmp_path):
@@ -132,11 +150,15 @@ def test_a_grid_point_is_chosen_for_each_checkpoint(tmp_path):
         ({"train_mlm_loss": 0.1}, None),
         ({"seen_mlm_loss": 3.0, "seen_unigram_loss": 6.4, "epochs": 20}, "Memorised"),
         ({"seen_mlm_loss": 3.0, "seen_unigram_loss": 5.4, "train_mlm_loss": 0.1, "epochs": 20}, None),
+        ({"nsp_accuracy": 0.56, "train_nsp_loss": 0.68}, "coin"),
+        ({"sop_accuracy": 0.5}, "coin"),
+        ({"nsp_accuracy": 0.9, "mlm_accuracy": 0.5}, None),
+        ({"topic_accuracy": 0.55, "topic_loss": 1.6}, None),
     ],
 )
 def test_pretraining_flags(tmp_path, run, flag):
     words = text(fakes.pretraining(tmp_path / "run", **run))
-    assert [x for x in ("plateau", "Memorised") if x in words] == [flag] * bool(flag)
+    assert [x for x in ("plateau", "Memorised", "coin") if x in words] == [flag] * bool(flag)
 
 
 def test_scores_at_chance_are_flagged(tmp_path):
@@ -152,12 +174,19 @@ def test_scores_at_chance_are_flagged(tmp_path):
         and "a, on sst2: At chance on accuracy, in 1 of 2" in words
     )
     assert "Every arm, on mrpc: At chance on f1." in words and words.count("At chance") == 3
-    assert "No verdict rests on mrpc/f1, where every arm is at chance." in words
 
 
-def test_a_task_that_pretraining_does_not_help_gives_no_verdict(tmp_path):
+def test_a_task_that_pretraining_does_not_help_is_flagged(tmp_path):
     words = text(study(tmp_path, SCORES | {"no-pretraining": [0.7, 0.7, 0.8]}))
-    assert "No verdict rests on sst2/accuracy" in words and "better is higher" not in words
+    assert "No arm is clearly above the control on sst2/accuracy" in words
+
+
+def test_a_continued_models_control_has_its_name_and_loss(tmp_path):
+    scores = {"base": SCORES["base"], "starting-model": SCORES["no-pretraining"]}
+    study(tmp_path, scores, pretrain={"starting-model": {"mlm_loss": 6.25}}, control="starting-model")
+    words = text(tmp_path)
+    assert "starting-model, the control, is 10.3 points lower" in words and "starting-model 3 6.250" in words
+    assert "plateau" not in words
 
 
 def test_another_baseline(tmp_path):
@@ -195,7 +224,8 @@ def test_arms_that_share_their_pretraining_show_it_once(tmp_path):
     for cell in manifest["cells"]:
         cell["pretrain"] = f"0-{cell['seed']}"
     fakes.write(tmp_path / "study.json", manifest)
-    assert text(tmp_path).count("4.0200") == 1 and rows(tmp_path)["better"].reading == "higher"
+    assert "base 3 4.020" in text(tmp_path) and "better 3 4.020" not in text(tmp_path)
+    assert rows(tmp_path)["better"].reading == "higher"
 
 
 def test_runs_that_are_reached_twice_count_once(tmp_path):
@@ -211,7 +241,7 @@ def test_a_papers_score_stands_beside_ours_only_on_its_data(tmp_path):
     ours = study(tmp_path / "a", SCORES, paper=paper, paper_tasks=["sst2"])
     assert rows(ours)["same"].paper == 0.925 and "arm mlm_perplexity same 3.990" in text(ours)
     other = study(tmp_path / "b", SCORES, paper=paper)
-    assert rows(other)["same"].paper is None and "same 0.925 3.990" in text(other)
+    assert rows(other)["same"].paper is None and "same 92.5 3.990" in text(other)
 
 
 def test_time_shows_only_on_request(tmp_path):

@@ -73,7 +73,7 @@ def forest(table: Table) -> list[Plot]:
         for row in rows:
             if row.metric == metric:
                 _difference(axes, arms.index(row.arm), row, table)
-        axes.set_title(printable(metric))
+        axes.set_title(printable(metric) + " (points)" * (metric in table.in_points))
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.grid(axis="y", color="#eeeeee")
     for axes in panels[len(metrics) :]:
@@ -91,13 +91,13 @@ def _label(name: str) -> str:
 
 
 def _difference(axes: Axes, place: int, row: Row, table: Table) -> None:
-    colour = _COLOURS[0]
+    colour, scale = _COLOURS[0], 100 if row.metric in table.in_points else 1
     if row.ci_low is not None and row.ci_high is not None:
-        axes.plot([row.ci_low, row.ci_high], [place, place], color=colour)
+        axes.plot([scale * row.ci_low, scale * row.ci_high], [place, place], color=colour)
         if (found := table.contrast(row)) and found.one_checkpoint:
-            axes.annotate(ONE_CHECKPOINT, (row.ci_high, place), color=colour)
+            axes.annotate(ONE_CHECKPOINT, (scale * row.ci_high, place), color=colour)
     face = colour if row.reading in (HIGHER, LOWER) else "white"
-    axes.plot([row.delta or 0], [place], "o", color=colour, markerfacecolor=face, markersize=5)
+    axes.plot([scale * (row.delta or 0)], [place], "o", color=colour, markerfacecolor=face, markersize=5)
 
 
 def curves(table: Table) -> list[Plot]:
