@@ -16,10 +16,17 @@ logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 30
 _LINES_REMEMBERED = 1000
+_STUDY = "All runs"
+ROUTINE = {"routine": True}  # the `extra` of a line that every run logs, and that a study does not show
 
 
 def report(title: str, step: int, steps: int, status: str) -> None:
     logger.info("%s: step %d/%d  %s", title, step, steps, status, extra={"bar": (title, step, steps, status)})
+
+
+def report_study(ended: int, runs: int, status: str) -> None:
+    line = ", ".join(filter(None, [f"{ended} of {runs} runs have ended", status]))
+    logger.info("%s.", line, extra={"bar": (_STUDY, ended, runs, status)})
 
 
 class Display(logging.Handler):
@@ -29,10 +36,15 @@ class Display(logging.Handler):
         self._bars: Any = None
         self._rows: dict[str, Any] = {}
         self._last_lines: dict[str, float] = {}
+        self._in_study = False
 
     def emit(self, record: logging.LogRecord) -> None:
         line = "Note: " * (record.levelno > logging.INFO) + printable(record.getMessage())
-        if (bar := getattr(record, "bar", None)) is None:
+        bar = getattr(record, "bar", None)
+        self._in_study |= bar is not None and bar[0] == _STUDY
+        if self._in_study and hasattr(record, "routine"):
+            return
+        if bar is None:
             if line not in self._said:  # a study reads the same data for every run
                 print(line, file=sys.stderr)
             if len(self._said) < _LINES_REMEMBERED:

@@ -22,7 +22,10 @@ def run(
     ],
     more: options.MorePaths = None,
     scale: Annotated[str, Option(help="demo, small or paper.")] = "demo",
-    seeds: Annotated[int | None, Option(min=1, max=1000, help="Pretraining seeds for each arm.")] = None,
+    seeds: Annotated[
+        str | None, Option(metavar="N", help="Pretraining seeds for each arm, or auto: until it is clear.")
+    ] = None,
+    max_seeds: Annotated[int | None, Option(min=2, max=1000, help="The limit for --seeds auto.")] = None,
     finetune_seeds: Annotated[
         int | None, Option(min=1, max=1000, help="For each pretrained model and task.")
     ] = None,
@@ -53,9 +56,10 @@ def run(
 ) -> None:
     """Run every arm and seed of a study that is not finished, then print its table."""
     from bert_jax.data.labelled import Columns
+    from bert_jax.results.running import forecast_study, run_in_stages
     from bert_jax.studies import planning
     from bert_jax.studies.launcher import Launcher
-    from bert_jax.studies.loading import load_study
+    from bert_jax.studies.loading import load_study, with_seed_rule
     from bert_jax.studies.manifest import check_folder
     from bert_jax.studies.public_data import with_local_data
     from bert_jax.studies.slurm_file import read_slurm_file
@@ -65,14 +69,15 @@ def run(
         raise UserError(f"Unexpected argument {more[0]!r}. To pretrain on it, put --corpus before it.")
     if ((workers or together) and slurm) or not (wait or slurm):
         raise UserError("--workers and --together are for this machine, --no-wait for --slurm. Drop one.")
-    whole, overrides = load_study(name, scale), options.overrides(assignments, precision)
+    whole = with_seed_rule(load_study(name, scale), seeds, max_seeds)
+    overrides = options.overrides(assignments, precision)
     overrides |= {"corpus": (*corpus, *(more or ()))} if corpus else {}
     planning.refuse_varied(whole, overrides)
-    if (seeds or 1) > 1 and not any(map(planning.has_seeds, whole.arms.values())):
+    if seeds and whole.seeds > 1 and not any(map(planning.has_seeds, whole.arms.values())):
         raise UserError("This study pretrains nothing, so it has no --seeds. Use --finetune-seeds.")
     if data_dir is not None:
         whole = with_local_data(whole, data_dir)
-    whole = replace(whole, seeds=seeds or whole.seeds, finetune_seeds=finetune_seeds or whole.finetune_seeds)
+    whole = replace(whole, finetune_seeds=finetune_seeds or whole.finetune_seeds)
     study = planning.select(whole, _names(arms), _names(tasks))
     out = out or Path("runs", f"{study.name}-{scale}")
     check_folder(out, study)
@@ -81,9 +86,9 @@ def run(
     command = shlex.join(["bert-jax", *sys.argv[1:]])
     launcher = Launcher(planner, command, workers, read_slurm_file(slurm) if slurm else None, together)
     if dry_run:
-        print(printable(launcher.dry_run()))
+        print(printable(forecast_study(launcher)))
         return
-    manifest = launcher.launch(wait)
+    manifest = run_in_stages(launcher, wait) if study.points or study.looks else launcher.launch(wait)
     if not wait:
         status(manifest)
         return

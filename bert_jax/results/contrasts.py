@@ -91,7 +91,8 @@ def compare(arms: dict[str, Arm], base: Arm, primary: str, claimed: list[Key]) -
     loss = next(iter(base.pretraining_metrics), "")
 
     explaining: dict[Key, list[Key]] = collections.defaultdict(list)
-    verdicts, losses = [key for key in claimed if key not in checks], []
+    verdicts = [key for key in claimed if key not in checks]
+    losses: list[Key] = []
     for key in (key for key in rows if key not in checks):
         name, _, metric = key
         lead = loss if arms[name].stage_of[metric] == PRETRAINING else primary

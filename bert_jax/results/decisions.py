@@ -14,7 +14,7 @@ def undecided(manifest: Path) -> list[tuple[str, str]]:
     Only pairs that more pretraining seeds could settle count, and the control decides nothing.
     """
     table = build_table([manifest])
-    seeded = [name for name, arm in table.arms.items() if arm.pretraining and not arm.is_control]
+    seeded = [name for name, arm in table.arms.items() if len(arm.seeds) > 1 and not arm.is_control]
     return [
         (arm, against)
         for index, against in enumerate(seeded)

@@ -80,7 +80,7 @@ def _amounts(found: Contrast, in_points: bool) -> dict[str, str]:
     ends = found.estimate.interval() if found.estimate.testable else (delta, delta)
     near, far = sorted(map(abs, ends))
     telling = near if ends[0] * ends[1] > 0 else far
-    finer = next((extra for extra in (0, 1) if float(number(telling, in_points, finer=extra))), 2)
+    finer = next((extra for extra in (0, 1) if float(number(telling, in_points, finer=extra))), 2 * bool(far))
     step = 10.0 ** -(3 + finer)  # the last digit shown
 
     def shown(value: float, signed: bool = False) -> str:
@@ -177,7 +177,7 @@ def notes(table: Table) -> list[str]:
         unpaired = " Arms with no two seeds in common are compared unpaired." * (contrasts.UNPAIRED in kinds)
         lines.append(f"Intervals cover the luck of the n pretraining seeds, on these test sets.{unpaired}")
     for source in table.sources:
-        if looks := source.manifest.get("looks"):
+        if len(looks := source.manifest.get("looks", ())) > 1:
             lines.append(f"Intervals allow for stopping at {listed(map(str, looks), 'or')} seeds.")
         if tuned := source.manifest.get("tuned"):
             points = "; ".join(f"{source.arms[arm].name}: {point}" for arm, point in tuned.items())

@@ -18,6 +18,7 @@ from bert_jax.errors import UserError
 from bert_jax.hub.load import load_model
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.model import Transformer
+from bert_jax.progress import ROUTINE
 from bert_jax.retrieval import Embedder
 from bert_jax.runs.common import Scope, save_result
 from bert_jax.runs.finetune_plan import FinetuneSpec
@@ -133,7 +134,8 @@ def begin(run: FinetuneSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
 
     epoch_steps = (len(items) - 1) / recipe.batch_size
     epochs = steps / epoch_steps
-    logger.info(f"{run.title}: {steps:,} steps, {epochs:.1f} epochs, learning rate {recipe.learning_rate:g}.")
+    plan = f"{steps:,} steps, {epochs:.1f} epochs, learning rate {recipe.learning_rate:g}"
+    logger.info(f"{run.title}: {plan}.", extra=ROUTINE)
     given = model, params, examples["train"]
     part = FrozenEncoder(*given) if config.freeze else UsedVocabulary(*given, recipe, steps)
 

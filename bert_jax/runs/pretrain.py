@@ -22,6 +22,7 @@ from bert_jax.models.bundle import Bundle
 from bert_jax.models.initialization import init_params
 from bert_jax.objectives.base import Objective
 from bert_jax.objectives.catalogue import objective_of
+from bert_jax.progress import ROUTINE
 from bert_jax.runs.common import Scope, adapt, save_result
 from bert_jax.runs.folder import RunFolder
 from bert_jax.runs.pretrain_plan import PretrainSpec, prepared_content, starting_model
@@ -160,9 +161,10 @@ def _describe(data: PretrainingData, title: str) -> None:
     steps = f"{data.steps - data.short_steps:,} steps of {data.tokens_per_step:,} tokens"
     if data.short:
         steps = f"{data.short_steps:,} steps of {data.short.tokens_per_step:,} tokens, then {steps}"
-    logger.info(f"{title}: {steps}, {data.epochs:.2f} epochs.")
+    logger.info(f"{title}: {steps}, {data.epochs:.2f} epochs.", extra=ROUTINE)
     for each in _sizes(data, data.total_tokens).get("corpora", ()):
-        logger.info(f"{title}: {each['share']:.0%} from {each['name']}, {each['epochs']:.2f} epochs.")
+        share = f"{each['share']:.0%} from {each['name']}"
+        logger.info(f"{title}: {share}, {each['epochs']:.2f} epochs.", extra=ROUTINE)
 
 
 def _sizes(data: PretrainingData, tokens_seen: int) -> dict[str, Any]:

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 SCALES = ("demo", "small", "paper")
-CONTROL = "no-pretraining"
+CONTROL, CONTINUED_CONTROL = "no-pretraining", "starting-model"
+CONTROLS = (CONTROL, CONTINUED_CONTROL)
+AUTO, FIRST_LOOK, MOST_SEEDS = "auto", 3, 1000
 
 Settings = dict[str, Any]
 Grid = dict[str, list[Any]]  # setting -> the values to try
@@ -42,7 +44,7 @@ class Claim:
     direction: Direction
     against: str
     margin: float
-    metrics: tuple[str, ...] = ()  # by default all the downstream ones
+    metrics: tuple[str, ...] = ()  # by default the study's primary score
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,13 @@ class Study:
     paper_source: str
     claims: tuple[Claim, ...]
     notes: tuple[str, ...]
+    bundled: bool
+    margin: float | None  # a smaller difference in the primary score does not matter
+    max_seeds: int
+    points: dict[str, Settings]  # by label, of the grid over which each arm is tuned
+    looks: tuple[int, ...] = ()  # the numbers of seeds at which it may stop, if they are not fixed
+    tuned: dict[str, str] = field(default_factory=dict)  # by arm, the label of its best point
+    seed_offset: int = 0
 
 
 def new_study() -> Any:
@@ -81,6 +90,7 @@ def new_study() -> Any:
     study.finetune = sections("model", "features", "data", "train")
     study.arms, study.grid, study.equal = {}, {}, "steps"
     study.seeds, study.finetune_seeds = 3, 1
+    study.max_seeds, study.margin = 10, None
     study.tasks, study.control = {}, True
     study.paper, study.paper_source, study.claims, study.notes = {}, "", (), ()
     return study

@@ -1,5 +1,6 @@
 """Runs what a study still lacks on this machine, beside any other launcher at work in its folder."""
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -9,15 +10,18 @@ import os
 import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 from filelock import FileLock
 
+from bert_jax import progress
 from bert_jax.errors import DivergedError, Interrupted
 from bert_jax.runs.execute import execute_together
+from bert_jax.runs.finetune_plan import FinetuneSpec
 from bert_jax.runs.folder import RunFolder
 from bert_jax.runs.spec import RunSpec
+from bert_jax.studies.layout import duration
 from bert_jax.studies.workers import Environment, start_workers
 from bert_jax.training.groups import MOST_RUNS, even_size
 
@@ -44,22 +48,23 @@ def run_locally(
     if most != 1 and any(run.pretrains and run.group_key for run in runs):
         # Pretraining first, so that all the arms' fine-tuning can share groups.
         runs = sorted(runs, key=lambda run: run.stage != "pretrain")
-    waiting = [
-        replace(run, title=f"[{number}/{len(runs)}] {run.title}") for number, run in enumerate(runs, 1)
-    ]
-    active: dict[Future, list[FileLock]] = {}
-    workers = max(1, len(environments))
+    waiting, workers = list(runs), max(1, len(environments))
+    active: dict[Future, list[tuple[RunSpec, FileLock]]] = {}
+    clock = _Clock(len(runs), workers)
     with contextlib.ExitStack() as reserved, start_workers(environments) as pool:
         while waiting or active:
+            clock.report(waiting)
             in_hand = sum(map(len, active.values()))
             if len(active) < workers and (taken := _take_group(waiting, most, models, workers, in_hand)):
                 group, locks = map(list, zip(*taken, strict=True))
                 for lock in locks:
                     reserved.callback(lock.release)
+                clock.start(group)
                 if pool:
-                    active[pool.submit(_run_in_worker, group, most)] = locks
+                    active[pool.submit(_run_in_worker, group, most)] = taken
                 else:
                     run_and_log(group, most)
+                    clock.end(group)
                     reserved.close()
                 continue
             if waiting and not active:
@@ -67,8 +72,38 @@ def run_locally(
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
             for future in wait(active, return_when=FIRST_COMPLETED).done:
                 future.result()
-                for lock in active.pop(future):
+                clock.end([run for run, _ in active[future]])
+                for _, lock in active.pop(future):
                     lock.release()
+    clock.report([])
+
+
+class _Clock:
+    """Expects each run to take as long as those of its kind have: pretraining, the control, or one task."""
+
+    def __init__(self, total: int, workers: int) -> None:
+        self.total, self.workers = total, workers
+        self.running: dict[Path, tuple[RunSpec, float]] = {}  # with its start
+        self.took: dict[Hashable, list[float]] = collections.defaultdict(list)
+
+    def start(self, group: list[RunSpec]) -> None:
+        self.running |= {run.folder: (run, time.monotonic()) for run in group}
+
+    def end(self, group: list[RunSpec]) -> None:
+        for run in group:
+            self.took[_kind(run)].append((time.monotonic() - self.running.pop(run.folder)[1]) / len(group))
+
+    def report(self, waiting: list[RunSpec]) -> None:
+        now, usual = time.monotonic(), {kind: fmean(seconds) for kind, seconds in self.took.items()}
+        left = [*self.running.values(), *((run, now) for run in waiting)]
+        seconds = sum(max(0, usual.get(_kind(run), 0) - (now - start)) for run, start in left) / self.workers
+        bound = "about" if all(_kind(run) in usual for run, _ in left) else "at least"
+        status = f"{bound} {duration(seconds)} left" if seconds >= 1 else ""
+        progress.report_study(self.total - len(left), self.total, status)
+
+
+def _kind(run: RunSpec) -> Hashable:
+    return (run.task, *run.sources.values()) if isinstance(run, FinetuneSpec) else run.trains
 
 
 def run_and_log(runs: list[RunSpec], most: int | None) -> None:
@@ -82,7 +117,7 @@ def run_and_log(runs: list[RunSpec], most: int | None) -> None:
             continue
         shown = result.get("headline") or next(iter(result["metrics"]), None)
         score = f"{shown} {result['metrics'][shown]:.3f}, " if shown else ""
-        logger.info(f"{run.title}: {score}{took}")
+        logger.info(f"{run.title}: {score}{took}", extra=progress.ROUTINE)
 
 
 def _run_in_worker(runs: list[RunSpec], most: int | None) -> None:

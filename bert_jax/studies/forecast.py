@@ -16,7 +16,7 @@ from bert_jax.runs.finetune_plan import FinetuneSpec
 from bert_jax.runs.pretrain_plan import PretrainSpec, step_flops, step_tokens
 from bert_jax.runs.spec import RunSpec
 from bert_jax.studies.definition import Study
-from bert_jax.studies.layout import aligned
+from bert_jax.studies.layout import aligned, duration
 from bert_jax.studies.planning import Cell
 from bert_jax.studies.preflight import Findings
 from bert_jax.training.parallel import run_bytes
@@ -58,14 +58,14 @@ def forecast(study: Study, cells: list[Cell], runs: list[RunSpec], found: Findin
             seconds[cell.arm] += _START_SECONDS + flops[folder] / (share * peak)
 
     rows = [
-        [cell.arm, str(counts[cell.arm]), *_sizes(cell, found), _duration(seconds[cell.arm])]
+        [cell.arm, str(counts[cell.arm]), *_sizes(cell, found), duration(seconds[cell.arm])]
         for cell in {cell.arm: cell for cell in cells}.values()
     ]
     total = sum(seconds.values())
     time = (
         "Their time is unknown, as it depends on what is on the hub."
         if math.isnan(total)
-        else f"They take about {_duration(total)} on this machine ({devices}), if they reach {share:.0%} of "
+        else f"They take about {duration(total)} on this machine ({devices}), if they reach {share:.0%} of "
         f"its measured {peak / 1e9:,.0f} GFLOP/s."
     )
     lines = [
@@ -121,12 +121,3 @@ def _tuning_flops(run: FinetuneSpec, spec: EncoderSpec | None, size: tuple[int, 
         return records * length * spec.token_flops(length) / 3
     seen = train.steps * train.batch_size if train.steps else (train.epochs or _USUAL_EPOCHS) * records
     return seen * length * spec.token_flops(length)
-
-
-def _duration(seconds: float) -> str:
-    if math.isnan(seconds):
-        return "unknown"
-    for unit, size in (("years", 365 * 86400), ("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.1f} {unit}"
-    return f"{seconds:.0f} s"

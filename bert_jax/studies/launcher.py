@@ -62,6 +62,9 @@ class Launcher:
             self._run(runs, wait, environments, most, found.specs)
         return manifest
 
+    def has_ended(self) -> bool:
+        return not _pending(self.planner.cells(self._step_seconds()))
+
     def _check(self, cells: list[Cell], dry: bool) -> tuple[Any, list[Environment], int | None]:
         """What the checks found, each worker's environment, and the most runs that one trains at once."""
         from bert_jax.studies.preflight import preflight

@@ -1,5 +1,6 @@
-"""Columns of plain text."""
+"""Columns and durations as plain text."""
 
+import math
 import re
 
 from bert_jax.errors import printable
@@ -18,3 +19,12 @@ def aligned(rows: Grid) -> str:
         for width, numeric in [(max(map(len, column)), all(map(_NUMBER.fullmatch, column[1:])))]
     ]
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def duration(seconds: float) -> str:
+    if math.isnan(seconds):
+        return "unknown"
+    for unit, size in (("years", 365 * 86400), ("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.0f} s"

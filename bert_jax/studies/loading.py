@@ -14,9 +14,23 @@ from bert_jax.data.labelled.records import Columns
 from bert_jax.errors import UserError, unknown
 from bert_jax.snapshot import PACKAGE
 from bert_jax.studies import definition
-from bert_jax.studies.definition import CONTROL, SCALES, Claim, Downstream, Grid, Settings, Study, new_study
+from bert_jax.studies.definition import (
+    AUTO,
+    CONTROLS,
+    FIRST_LOOK,
+    MOST_SEEDS,
+    SCALES,
+    Claim,
+    Downstream,
+    Grid,
+    Settings,
+    Study,
+    new_study,
+)
 
 _MOST_POINTS = 1000
+_WIDEST_MARGIN = 0.2
+_NEVER_TUNED = ("finetune.", "seed", "preset", "corpus", "checkpoint")
 
 
 def bundled_studies() -> dict[str, Path]:
@@ -56,13 +70,17 @@ def load_study(name: str, scale: str) -> Study:
             raise UserError(
                 f'{path}: study.{key} must be a dict of dicts, as in {{"name": {{"key": value}}}}.'
             )
-    for key in ("seeds", "finetune_seeds"):
+    for key in ("finetune_seeds", "max_seeds"):
         if not isinstance(values[key], int) or values[key] < 1:
             raise UserError(f"study.{key} must be a whole number of at least 1, not {values[key]!r}.")
+    if values["margin"] is not None:
+        _require_positive(values["margin"], "study.margin")
+        if values["tasks"] and values["margin"] > _WIDEST_MARGIN:
+            raise UserError(f"study.margin is a fraction: write 0.01 for 1 point, not {values['margin']}.")
     if values["corpus_epochs"] is not None:
         _require_positive(values["corpus_epochs"], "study.corpus_epochs")
     _known([values["equal"]], get_args(definition.Budget), "study.equal")
-    arms = _arms(path, values["arms"], values.pop("grid"))
+    arms, points = _arms(path, values["arms"], values.pop("grid"))
     converted: dict[str, Any] = {
         "question": values["question"] or summary(path),
         "model": str(values["model"]),
@@ -70,12 +88,31 @@ def load_study(name: str, scale: str) -> Study:
         "pretrain": _settings(values["pretrain"]),
         "finetune": _settings(values["finetune"]),
         "arms": arms,
+        "points": points,
+        "bundled": name in bundled_studies(),
         "tasks": {str(key): _task(path, key, task) for key, task in values["tasks"].items()},
         "paper": {arm: dict(figures.items()) for arm, figures in values["paper"].items()},
         "claims": tuple(_claim(claim, arms) for claim in _listed(values["claims"])),
         "notes": several(values["notes"]),
     }
-    return Study(name=name if name in bundled_studies() else path.stem, scale=scale, **values | converted)
+    study = Study(name=name if converted["bundled"] else path.stem, scale=scale, **values | converted)
+    return with_seed_rule(study, values["seeds"])
+
+
+def with_seed_rule(study: Study, seeds: int | str | None, most: int | None = None) -> Study:
+    """`seeds` is a number or "auto", which looks after 3, 5, 10, 20… seeds. None keeps the study's rule."""
+    if seeds is None:
+        seeds = AUTO if study.looks else study.seeds
+    if seeds != AUTO:
+        if not (str(seeds).isdecimal() and 1 <= int(seeds) <= MOST_SEEDS):
+            raise UserError(f"seeds must be auto or a whole number from 1 to {MOST_SEEDS:,}, not {seeds!r}.")
+        if most:
+            raise UserError("--max-seeds is the limit for --seeds auto. Add that, or drop --max-seeds.")
+        return replace(study, seeds=int(seeds), looks=())
+    most = min(most or study.max_seeds, MOST_SEEDS)
+    # Each look costs power, so they are few, and none comes just before the last.
+    looks = [x for x in (FIRST_LOOK, *(5 * 2**power for power in range(8))) if x <= 0.75 * most] + [most]
+    return replace(study, seeds=looks[0], looks=tuple(looks))
 
 
 def _find(name: str) -> Path:
@@ -85,21 +122,22 @@ def _find(name: str) -> Path:
     return path
 
 
-def _arms(path: Path, named: Any, grid: Any) -> dict[str, Settings]:
-    """Each named arm at each point of the grid."""
+def _arms(path: Path, named: Any, grid: Any) -> tuple[dict[str, Settings], dict[str, Settings]]:
+    """The arms, and the points over which each is tuned. Any other grid multiplies the arms."""
     if not hasattr(grid, "items"):
         raise UserError(f'{path}: study.grid must be a dict of lists, as in {{"masking.rate": [0.15, 0.3]}}.')
     if not named and not grid:
         raise UserError(f'{path} declares no arms. Set study.arms = {{"name": {{"key": value}}, …}}.')
-    arms = {}
-    for name, settings in (named or {"": {}}).items():
-        for label, point in grid_points(flatten(grid)).items():
-            if both := flatten(settings).keys() & point.keys():
-                raise UserError(f"The arm {name} and study.grid both set {min(both)}. Keep one.")
-            arms[f"{name} {label}".strip()] = _settings(settings) | _settings(point)
-    if CONTROL in arms:
-        raise UserError(f"{CONTROL!r} is the control's name. Give the arm another.")
-    return arms
+    points = {label: _settings(point) for label, point in grid_points(flatten(grid)).items()}
+    arms = {name: _settings(settings) for name, settings in (named or {"": {}}).items()}
+    for name, settings in arms.items():
+        if both := settings.keys() & flatten(grid).keys():
+            raise UserError(f"The arm {name} and study.grid both set {min(both)}. Keep one.")
+        if name in CONTROLS:
+            raise UserError(f"{name!r} is the control's name. Give the arm another.")
+    if len(arms) > 1 and any(not key.startswith(_NEVER_TUNED) for key in flatten(grid)):
+        return arms, points
+    return {f"{name} {label}".strip(): arms[name] | points[label] for name in arms for label in points}, {}
 
 
 def grid_points(grid: Grid) -> dict[str, Settings]:
@@ -160,7 +198,7 @@ def _claim(claim: Any, arms: dict[str, Settings]) -> Claim:
     if not isinstance(claim, Claim):
         needed = ", ".join(each.name for each in fields(Claim) if each.default is MISSING)
         raise UserError(f"study.claims must be a list of Claim({needed}), not of {claim!r}.")
-    _known([claim.arm, claim.against], [*arms, CONTROL], "arm in study.claims")
+    _known([claim.arm, claim.against], [*arms, *CONTROLS], "arm in study.claims")
     _known([claim.direction], get_args(definition.Direction), "direction of a claim")
     _require_positive(claim.margin, "A claim's margin")
     return replace(claim, metrics=several(claim.metrics))

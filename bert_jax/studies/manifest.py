@@ -9,7 +9,7 @@ from bert_jax.errors import UserError
 from bert_jax.runs.folder import RunFolder
 from bert_jax.runs.spec import RunSpec
 from bert_jax.storage import digest, read_versioned, write_json
-from bert_jax.studies.definition import Study
+from bert_jax.studies.definition import CONTROL, CONTROLS, Study
 from bert_jax.studies.loading import grid_points
 from bert_jax.studies.planning import Cell, Planner
 
@@ -37,19 +37,30 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
     def relative(run: RunSpec) -> str:
         return run.folder.relative_to(out).as_posix()
 
+    control = next((cell.arm for cell in cells if cell.arm in CONTROLS), CONTROL)
+
+    def claimed(claim: dict[str, Any]) -> dict[str, Any]:
+        return claim | {role: control for role in ("arm", "against") if claim[role] in CONTROLS}
+
     manifest = {
         "format_version": FORMAT_VERSION,
         "name": study.name,
         "scale": study.scale,
         "question": study.question,
         "command": command,
+        "bundled": study.bundled,
+        "control": control,
+        "margin": study.margin,
+        "looks": study.looks,
+        "tuned": study.tuned,
+        "tuning_grid": list(study.points),
         "reduced": study.scale != "paper" or _departs(planner),
         "metrics": {name: list(task.metrics) for name, task in study.tasks.items()},
         "grids": {name: list(grid_points(grid)) for name in study.tasks if (grid := planner.grid(name))},
         "paper": study.paper,
         "paper_source": study.paper_source,
         "paper_tasks": [name for name, task in study.tasks.items() if task.as_paper],
-        "claims": [asdict(claim) for claim in study.claims],
+        "claims": [claimed(asdict(claim)) for claim in study.claims],
         "notes": [*study.notes, *(task.note for task in study.tasks.values() if task.note)],
         "caveats": {path.relative_to(out).as_posix(): text for path, text in _reused(cells).items()},
         "cells": [

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bert_jax.config.overrides import Overrides, override
+from bert_jax.config.presets import PRESETS
 from bert_jax.config.sections import PretrainConfig
 from bert_jax.data.labelled import Columns
 from bert_jax.errors import UserError, unknown
@@ -17,7 +18,7 @@ from bert_jax.runs.finetune_plan import FinetuneSpec, plan_finetuning
 from bert_jax.runs.folder import RunFolder
 from bert_jax.runs.pretrain_plan import PretrainSpec, plan_pretraining, step_flops, step_tokens
 from bert_jax.runs.spec import RunSpec
-from bert_jax.studies.definition import CONTROL, Study
+from bert_jax.studies.definition import CONTINUED_CONTROL, CONTROL, CONTROLS, Study
 from bert_jax.studies.folders import Folders
 from bert_jax.studies.loading import grid_points, several
 
@@ -49,14 +50,14 @@ def select(study: Study, arms: list[str] | None, tasks: list[str] | None) -> Stu
                 raise unknown(what, name, declared)
         return {name: value for name, value in declared.items() if names is None or name in names}
 
-    kept = chosen("arm", arms, study.arms, CONTROL)
+    kept = chosen("arm", arms, study.arms, *CONTROLS)
     if not kept:
         raise UserError(f"--arms must name one of {', '.join(study.arms)}.")
     return replace(study, arms=kept, tasks=chosen("task", tasks, study.tasks))
 
 
 def refuse_varied(study: Study, overrides: Overrides) -> None:
-    varied = {name for settings in study.arms.values() for name in settings}
+    varied = {name for settings in (*study.arms.values(), *study.points.values()) for name in settings}
     for key in overrides:
         # Each of these two clears the other.
         same = {key, key.replace("train.steps", "train.epochs"), key.replace("train.epochs", "train.steps")}
@@ -108,13 +109,14 @@ class Planner:
         self._refuse_idle_overrides(pretrains=bool(plans))
         if self.study.control and self.study.tasks and plans:
             first = next(arm for arm, settings in self.whole.arms.items() if "checkpoint" not in settings)
-            arms[CONTROL] = self.whole.arms[first]
-            plans[CONTROL] = self._within_budget(first, step_seconds).as_control()
+            control = self._within_budget(first, step_seconds).as_control()
+            name = CONTROL if control.model in PRESETS else CONTINUED_CONTROL
+            arms[name], plans[name] = self.whole.arms[first], control
 
         cells, folders = [], Folders(self.out)
         for offset, (arm, settings) in itertools.product(range(self.study.seeds), arms.items()):
             if arm in plans:
-                seed = plans[arm].config.seed + offset
+                seed = plans[arm].config.seed + self.study.seed_offset + offset
                 start = replace(_changed(plans[arm], {"seed": seed}), title=f"{arm}, seed {seed}", arm=arm)
                 start = folders.place(start, f"{arm}-seed{seed}")
                 cells.append(Cell(arm, seed, str(start.folder), start, {}))

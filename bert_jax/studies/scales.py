@@ -89,7 +89,6 @@ def _demo(study: Any) -> None:
         "era": files("era") | {"settings": {"train.epochs": 2, "train.learning_rate": 2e-3}},
         "order": files("order") | {"settings": {"freeze": True, "train.steps": 300, "train.batch_size": 256}},
     }
-    study.notes = ("The demo shows the method. Its models are far too small to test a paper's claim.",)
 
 
 def _small(study: Any) -> None:

@@ -24,7 +24,8 @@ def finished(home):
 
 def test_a_study_runs_from_text_to_table(home, finished):
     assert "30 documents, 180 sentences" in finished.stderr
-    assert "rates at demo scale" in finished.stdout and "word frequencies" in finished.stdout
+    assert "demo" not in finished.stdout and "word frequencies" in finished.stdout
+    assert "seed 0: 60 steps" not in finished.stderr
     rows = table_rows(home, "runs/rates-demo")
     assert rows["fast", "mlm_loss"]["delta"] < -0.3 and rows["fast", "unigram_loss"]["delta"] == 0
     assert rows["no-pretraining", "animal/accuracy"]["n"] == 2
@@ -42,8 +43,29 @@ def test_a_finished_study_is_reprinted_without_jax(home, finished):
 def test_another_study_takes_the_runs_that_it_shares(home, finished):
     (home / "sequel.py").write_text((home / "rates.py").read_text())
     sequel = launch(home, "run", "sequel.py")
-    assert "the study rates has finished are copied" in sequel.stderr and "steps" not in sequel.stderr
+    assert (
+        "the study rates has finished are copied" in sequel.stderr and "runs have ended" not in sequel.stderr
+    )
     assert weights(home / "runs/sequel-demo") == weights(home / "runs/rates-demo") != {}
+
+
+@pytest.mark.system
+def test_a_continued_model_is_set_against_its_start(home, finished):
+    (start,) = home.glob("runs/rates-demo/pretrain/fast-seed0-*")
+    (home / "more.py").write_text(
+        "from bert_jax.studies.definition import Claim\nfrom bert_jax.studies.loading import study_config\n"
+        "def get_config(scale):\n"
+        "    study = study_config('rates.py', scale)\n"
+        f"    study.model = {str(start)!r}\n"
+        "    study.pretrain = {'train.steps': 5, 'train.batch_size': 8, 'data.max_length': 32}\n"
+        "    study.claims = [Claim('It helps', 'fast', 'better', 'no-pretraining', 0.01)]\n"
+        "    return study"
+    )
+    done = launch(home, "run", "more.py", "--seeds", "auto", "--max-seeds", 2, "--workers", 1)
+    assert done.returncode == 0, done.stderr
+    assert "starting-model, the control," in done.stdout and "better than starting-model" in done.stdout
+    control = table_rows(home, "runs/more-demo")["starting-model", "mlm_loss"]
+    assert control["n"] == 2 and control["delta"] is not None
 
 
 @pytest.mark.system

@@ -56,6 +56,18 @@ def test_launchers_share_the_runs_and_do_none_twice(tmp_path, executed):
     assert all(had_start) and len(set(threads)) > 1
 
 
+def test_the_time_left_follows_the_runs_so_far(tmp_path, executed, monkeypatch, caplog):
+    monkeypatch.setattr(executor.time, "monotonic", lambda: 10.0 * len(executed))
+    with caplog.at_level("INFO", "bert_jax.progress"):
+        executor.run_locally(family(tmp_path, "a"), [], 1, {})
+    assert caplog.messages == [
+        "0 of 3 runs have ended.",
+        "1 of 3 runs have ended, about 20 s left.",
+        "2 of 3 runs have ended, about 10 s left.",
+        "3 of 3 runs have ended.",
+    ]
+
+
 def test_a_diverged_run_stops_only_its_own_fine_tuning(tmp_path, executed):
     runs = family(tmp_path, "bad-x") + family(tmp_path, "y")
     executor.run_locally(runs, [], 1, {})

@@ -1,7 +1,7 @@
 import pytest
 
 from bert_jax.errors import UserError
-from bert_jax.studies.loading import load_study
+from bert_jax.studies.loading import load_study, with_seed_rule
 
 
 def study_of(folder, body, top=""):
@@ -13,11 +13,27 @@ def study_of(folder, body, top=""):
     return load_study(str(path), "demo")
 
 
-def test_a_grid_multiplies_the_named_arms(tmp_path):
-    grid = "study.grid = {'masking.rate': [0.15, 0.3], 'model.windows': [(2, 0)]}"
-    study = study_of(tmp_path, f"study.arms = {{'a': {{'seed': 1}}, 'b': {{}}}}; {grid}")
-    assert list(study.arms) == [f"{arm} rate={rate} windows=2+0" for arm in "ab" for rate in (0.15, 0.3)]
-    assert study.arms["a rate=0.3 windows=2+0"] == {"seed": 1, "masking.rate": 0.3, "model.windows": (2, 0)}
+def test_named_arms_are_tuned_over_a_pretraining_grid_and_multiplied_by_another(tmp_path):
+    arms = "study.arms = {'a': {'seed': 1}, 'b': {}}"
+    study = study_of(
+        tmp_path, f"{arms}; study.grid = {{'masking.rate': [0.15, 0.3], 'model.windows': [(2, 0)]}}"
+    )
+    assert list(study.arms) == ["a", "b"] and len(study.points) == 2
+    assert study.points["rate=0.3 windows=2+0"] == {"masking.rate": 0.3, "model.windows": (2, 0)}
+    study = study_of(tmp_path, f"{arms}; study.grid = {{'finetune.freeze': [False, True]}}")
+    assert study.arms["a freeze=True"] == {"seed": 1, "finetune.freeze": True}
+    assert len(study.arms) == 4 and not study.points
+
+
+def test_the_command_may_change_the_seed_rule(tmp_path):
+    study = study_of(tmp_path, "study.arms = {'a': {}}; study.seeds = 'auto'")
+    assert (study.seeds, study.looks) == (3, (3, 5, 10))
+    looks = [with_seed_rule(study, None, most).looks for most in (2, 4, 6, 30)]
+    assert looks == [(2,), (3, 4), (3, 6), (3, 5, 10, 20, 30)]
+    fixed = with_seed_rule(study, "4")
+    assert (fixed.seeds, fixed.looks) == (4, ())
+    with pytest.raises(UserError, match="--seeds auto"):
+        with_seed_rule(fixed, None, 8)
 
 
 def test_own_functions_become_references(tmp_path):
@@ -32,6 +48,8 @@ def test_own_functions_become_references(tmp_path):
     [
         ("study.arm = {}", "Did you mean 'arms'"),
         ("study.arms = ['a', 'b']", "must be a dict of dicts"),
+        ("study.arms = {'a': {}}; study.seeds = 'many'", "auto or a whole number"),
+        ("study.margin = 1; study.tasks = {'t': {}}", "write 0.01 for 1 point"),
         ("pass", "declares no arms"),
         ("return", "must end with `return study`"),
         ("study.arms = {'a': {}}; study.tasks = {'t': {'task': 'qa', 'trian': 'x'}}", "Did you mean 'train'"),
