@@ -50,7 +50,7 @@ def run_locally(
         runs = sorted(runs, key=lambda run: run.stage != "pretrain")
     waiting, workers = list(runs), max(1, len(environments))
     active: dict[Future, list[tuple[RunSpec, FileLock]]] = {}
-    clock = _Clock(len(runs), workers)
+    clock, began = _Clock(len(runs), workers), time.monotonic()
     with contextlib.ExitStack() as reserved, start_workers(environments) as pool:
         while waiting or active:
             clock.report(waiting)
@@ -76,6 +76,7 @@ def run_locally(
                 for _, lock in active.pop(future):
                     lock.release()
     clock.report([])
+    logger.info(f"Made {sum(map(len, clock.took.values()))} run(s) in {duration(time.monotonic() - began)}.")
 
 
 class _Clock:

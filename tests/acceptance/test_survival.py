@@ -4,6 +4,7 @@ import collections
 import json
 import os
 import random
+import re
 import signal
 import time
 
@@ -86,11 +87,8 @@ def test_two_launchers_share_a_study_in_which_an_arm_diverges(tmp_path):
     (first, first_log), (second, second_log) = (launcher.communicate() for launcher in launchers)
     assert [launcher.returncode for launcher in launchers] == [1, 1]
     assert first == second and "diverged" in first
-    assert (
-        (first_log + second_log).count("60 steps of") == 4
-        and "60 steps of" in first_log
-        and "60 steps of" in second_log
-    )
+    made = [int(re.search(r"Made (\d+) run", log)[1]) for log in (first_log, second_log)]
+    assert sum(made) == 12 - 2 and all(made)  # a diverged model is not fine-tuned
     assert table_rows(home, "out")["slow", "animal/accuracy"]["n"] == 2
     failures = [json.loads(path.read_text()) for path in home.glob("out/pretrain/fast*/failure.json")]
     assert len(failures) == 2 and all("not finite" in failure["message"] for failure in failures)

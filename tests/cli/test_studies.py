@@ -25,7 +25,7 @@ def finished(home):
 def test_a_study_runs_from_text_to_table(home, finished):
     assert "30 documents, 180 sentences" in finished.stderr
     assert "demo" not in finished.stdout and "word frequencies" in finished.stdout
-    assert "seed 0: 60 steps" not in finished.stderr
+    assert "Made 12 run(s)" in finished.stderr and "60 steps" not in finished.stderr
     rows = table_rows(home, "runs/rates-demo")
     assert rows["fast", "mlm_loss"]["delta"] < -0.3 and rows["fast", "unigram_loss"]["delta"] == 0
     assert rows["no-pretraining", "animal/accuracy"]["n"] == 2
@@ -43,9 +43,7 @@ def test_a_finished_study_is_reprinted_without_jax(home, finished):
 def test_another_study_takes_the_runs_that_it_shares(home, finished):
     (home / "sequel.py").write_text((home / "rates.py").read_text())
     sequel = launch(home, "run", "sequel.py")
-    assert (
-        "the study rates has finished are copied" in sequel.stderr and "runs have ended" not in sequel.stderr
-    )
+    assert "the study rates has finished are copied" in sequel.stderr and "Made" not in sequel.stderr
     assert weights(home / "runs/sequel-demo") == weights(home / "runs/rates-demo") != {}
 
 
