@@ -27,13 +27,13 @@ def get_config(scale: str) -> ConfigDict:
         "+no-dropout": as_fast("model.dropout", "model.attention_dropout", "model.head_dropout"),
         "+pre-norm": as_fast("model.norm_placement", "model.norm_eps"),
         "+rotary": as_fast("model.positions"),
-        "+no-biases": as_fast("model.norm_bias", "model.attention_bias", "model.mlp_bias", "model.head_bias"),
+        "+no-biases": {f"model.{part}_bias": False for part in ("norm", "attention", "mlp", "head")},
         "+gated-mlp": as_fast("model.gated_mlp", "model.mlp_size"),
         "+mean-pooling": as_fast("model.pooling", "model.head"),
         "+30%-masking": as_fast("masking.rate"),
         "+wsd": as_fast("train.schedule", "train.beta2"),
         "+windows=modernbert": {"model.windows": preset("modernbert-base")["model.windows"]},
-        "+narrow-window": as_fast("model.windows"),
+        "+neighbour-start": as_fast("model.windows", "model.attention_bias", "model.init", "model.init_std"),
         "+muon=fast": as_fast("train.optimizer", "train.learning_rate"),
     }
     so_far: dict[str, Any] = {}

@@ -59,18 +59,22 @@ _MODERNBERT = {
 
 
 def _fast(layers: int, width: int, vocab_size: int, learning_rate: float) -> dict[str, Any]:
-    """ModernBERT, arranged to leave the word-frequency plateau within a few hundred steps."""
+    """ModernBERT under Muon, with a start that leaves the word-frequency plateau at once."""
     return (
         _MODERNBERT
         | _size(layers, width, mlp=2 * width)
         | {
             "model.max_positions": 512,
             "model.rope_theta": 10_000.0,
-            "model.windows": (2, 0),
+            "model.windows": (0,),
+            "model.attention_bias": True,
+            "model.init": "neighbours",
+            "model.init_std": max(0.02, round(0.45 / width**0.5, 2)),
             "tokenizer.kind": "wordpiece",
             "tokenizer.vocab_size": vocab_size,
             "tokenizer.lowercase": True,
             "train.optimizer": "muon",
+            "train.decay": 0.7,
             "train.learning_rate": learning_rate,
         }
     )
@@ -89,7 +93,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "modernbert-tiny": _MODERNBERT | _size(3, 128, mlp=192) | {"train.learning_rate": 1e-3},
     "modernbert-base": _MODERNBERT | _size(22, 768, mlp=1152) | {"train.learning_rate": 2e-4},
     "modernbert-large": _MODERNBERT | _size(28, 1024, mlp=2624),
-    "fast-tiny": _fast(2, 128, vocab_size=2048, learning_rate=8e-3),
+    "fast-tiny": _fast(2, 128, vocab_size=2048, learning_rate=5e-3),
     "fast-mini": _fast(4, 256, vocab_size=8192, learning_rate=4e-3),
     "fast-small": _fast(6, 512, vocab_size=16384, learning_rate=2e-3),
     "fast-base": _fast(12, 768, vocab_size=32768, learning_rate=1e-3),

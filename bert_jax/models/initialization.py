@@ -1,7 +1,7 @@
 """A model's first weights."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,10 +15,48 @@ from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.models.model import Transformer
 
 Weights = dict[str, np.ndarray]  # by names like "encoder/layer_0/qkv/kernel"
+_ROTARY_PAIRS, _BIAS_LENGTH, _GAIN = 4, 5.0, 0.85
+
+
+def neighbours(weights: Weights, spec: EncoderSpec, rng: np.random.Generator) -> Weights:
+    """The first block's heads start by looking at the tokens at +1, -1, +2, -2 …, and pass on what they see.
+
+    A small model otherwise spends most of a short run learning that, at a moment that depends on the seed.
+    A query and a key bias agree where the rotary angle between their tokens undoes the one between them.
+    """
+    if init_caveats(spec, weights):
+        return {}
+    width, half = spec.hidden_size, spec.head_size // 2
+    pairs = np.arange(min(_ROTARY_PAIRS, half))  # the fastest ones
+    offsets = np.resize([-1, -2, -3] if spec.causal else [1, -1, 2, -2, 3, -3], spec.num_heads)
+    theta = spec.local_rope_theta if spec.window(0) else spec.rope_theta
+    angles = -offsets[:, None] * theta ** (-pairs / half)
+    bias = np.zeros((3, spec.num_heads, 2, half))
+    bias[0, :, 0, : len(pairs)] = _BIAS_LENGTH
+    bias[1, :, :, : len(pairs)] = _BIAS_LENGTH * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    value, out = (_GAIN * np.linalg.qr(rng.standard_normal((width, width)))[0] for _ in range(2))
+    block = "encoder/layer_0/"
+    return {
+        f"{block}qkv/bias": bias.ravel(),
+        f"{block}qkv/kernel": np.concatenate([weights[f"{block}qkv/kernel"][:, : 2 * width], value], axis=1),
+        f"{block}attention_out/kernel": out,
+    }
+
+
+def init_caveats(spec: EncoderSpec, weights: Container[str]) -> list[str]:
+    can = spec.positions == "rotary" and "encoder/layer_0/qkv/bias" in weights
+    if spec.init != "neighbours" or can:
+        return []
+    return [
+        "Without rotary positions and attention biases, model.init=neighbours does nothing, and a short run "
+        "learns much more slowly. To compare with such a model, set model.init=normal for all arms."
+    ]
+
 
 # Each gives those of the declared weights that it changes.
 INITS: dict[str, Callable[[Weights, EncoderSpec, np.random.Generator], Weights]] = {
     "normal": lambda weights, spec, rng: {},
+    "neighbours": neighbours,
 }
 
 
