@@ -38,13 +38,13 @@ class Runner:
 
     def __init__(self, model: Model, params: Params, method: Method = "packed") -> None:
         # Naming the device lets weights from the host and from a step share a compilation.
-        self._params = jax.device_put(params, jax.local_devices()[0])
+        self.params = jax.device_put(params, jax.local_devices()[0])
         self._model, self._method = model, method
 
     @classmethod
-    def lasting(cls, model: Model, params: Params) -> Self:
+    def lasting(cls, model: Model, params: Params, method: Method = "packed") -> Self:
         """For many calls. A user's own modules get their weights as they declared them."""
-        return cls(model, params if model.spec.own_pieces else for_matmuls(params, model.precision))
+        return cls(model, params if model.spec.own_pieces else for_matmuls(params, model.precision), method)
 
     def start(self, examples: Examples) -> Callable[[], Slots]:
         """Gives a function that waits for the outputs. Until it is called, an accelerator works alone."""
@@ -75,12 +75,12 @@ class Runner:
         with _looking_up:
             compiled = _compiled(self._model, self._method, devices)
         if devices == 1:
-            return compiled(self._params, shard), places
+            return compiled(self.params, shard), places
         return compiled(self._replicated, jax.device_put(shard, _on_devices("devices"))), places
 
     @functools.cached_property
     def _replicated(self) -> Params:
-        return jax.device_put(self._params, _on_devices())
+        return jax.device_put(self.params, _on_devices())
 
 
 @functools.cache

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 MANIFEST = "corpus.json"
 TOKEN_COUNTS = "token_counts.bin"
+HELDOUT_TEXT = "heldout.txt"  # a sentence a line, after a space unless it begins a document
 OFFSET = "<i8"
 
 
@@ -120,7 +121,7 @@ def part_files(folder: Path, part: str) -> list[Path]:
 
 def checksums(folder: Path) -> dict[str, str]:
     """Of all the corpus's files but the manifest. Large files are read again only after they change."""
-    paths = [*part_files(folder, "train"), *part_files(folder, "heldout")]
+    paths = [*part_files(folder, "train"), *part_files(folder, "heldout"), folder / HELDOUT_TEXT]
     paths += [folder / name for name in (TOKEN_COUNTS, "tokenizer.json", "tokenizer_config.json")]
     present = [path for path in paths if path.is_file()]
     digests = cache.file_digests(present, [folder / MANIFEST])

@@ -68,6 +68,7 @@ def write_corpus(
         while len(tokens := np.fromfile(file, dtype, count=1 << 20)):
             counts += np.bincount(tokens, minlength=len(counts))
     (folder / corpus.TOKEN_COUNTS).write_bytes(counts.tobytes())
+    (folder / corpus.HELDOUT_TEXT).write_bytes(spool.plain_lines(heldout))
     tokenizer.save(folder)
     manifest = {
         "format_version": corpus.FORMAT_VERSION,

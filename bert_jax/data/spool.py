@@ -132,6 +132,10 @@ class Spool:
                 position += len(lines)
                 yield block
 
+    def plain_lines(self, ranges: Iterable[Range]) -> bytes:
+        """The ranges' lines without any kept whitespace. Each range begins a document."""
+        return _WRITTEN_PART.sub(b"", b"".join(read_spans(self.path, [Span(*x, True) for x in ranges])))
+
     def line_start(self, document: Range, offset: int) -> int:
         """The start of the document's line that holds the byte at `offset`."""
         with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:

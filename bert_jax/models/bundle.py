@@ -18,7 +18,7 @@ from bert_jax.tensor_files import check_tensors, save_tensors
 from bert_jax.tokenization import Tokenizer
 
 FORMAT_VERSION = 2
-_SEEN = "seen.safetensors"
+_SEEN, _COUNTS = "seen.safetensors", "token_counts.safetensors"
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Bundle:
     labels: tuple[str, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)  # the task's own, such as `max_length`
     seen: Seen = field(default_factory=Seen)
+    token_counts: np.ndarray | None = None  # [vocab], in the text that it was last pretrained on
 
 
 def save_params(params: Params, path: Path) -> None:
@@ -54,6 +55,8 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
     bundle.tokenizer.save(folder, segment_ids=bundle.spec.segment_vocab_size > 1)
     if bundle.seen.trained.size or not bundle.seen.complete:
         save_params({name: np.atleast_1d(x) for name, x in vars(bundle.seen).items()}, folder / _SEEN)
+    if bundle.token_counts is not None:
+        save_params({"counts": bundle.token_counts}, folder / _COUNTS)
     pieces = {key: Path(x).name for key, x in vars(bundle.spec).items() if ":" in str(x)}  # no folders
     config = {
         "format_version": FORMAT_VERSION,
@@ -85,6 +88,7 @@ def load_bundle(folder: Path, pieces: dict[str, str]) -> Bundle:
         labels=tuple(config["labels"]),
         settings=settings,
         seen=seen,
+        token_counts=load_params(folder / _COUNTS)["counts"] if (folder / _COUNTS).exists() else None,
     )
 
 

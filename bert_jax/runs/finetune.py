@@ -20,10 +20,12 @@ from bert_jax.models.bundle import Bundle
 from bert_jax.models.model import Transformer
 from bert_jax.progress import ROUTINE
 from bert_jax.retrieval import Embedder
+from bert_jax.runs import scoring
 from bert_jax.runs.common import Scope, save_result
 from bert_jax.runs.finetune_plan import FinetuneSpec
 from bert_jax.runs.finetune_setup import does_already, filled_recipe, starting_point, task_settings
 from bert_jax.runs.folder import Result, RunFolder
+from bert_jax.runs.scoring_plan import is_scoring
 from bert_jax.runs.selection import Selector, Splits, data_caveats, same_heldout, seen_after, separate
 from bert_jax.storage import digest, remove
 from bert_jax.tasks.base import Features, Task
@@ -90,6 +92,9 @@ def _encoded(run: FinetuneSpec, start: Bundle) -> tuple[Task, Splits, dict[str, 
 
 def begin(run: FinetuneSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
     """Claims the folder for as long as the scope. None if the run has its result without training."""
+    if is_scoring(run.task):
+        scoring.complete(run, folder, scope)
+        return None
     named, config = NamedTask.find(run.task), run.config
     if named.kind.trains:
         check_devices(config.train)

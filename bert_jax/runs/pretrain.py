@@ -89,6 +89,7 @@ def begin(run: PretrainSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
         task = objective.task if model.heads.mlm else ""
         weights = {name: trained[name] for name in params}  # without the heads that only the loss needs
         bundle = Bundle(model.spec, model.heads, weights, objective.tokenizer, task, settings=settings)
+        bundle = replace(bundle, token_counts=heldout.token_counts if run.trains else None)
         sizes = _sizes(data, progress.tokens) | {"target_share": data.measured_share()}
         save_result(folder, {"metrics": metrics, "data": sizes}, model, bundle, progress)
 

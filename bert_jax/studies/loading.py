@@ -12,6 +12,7 @@ from bert_jax.config.overrides import flatten
 from bert_jax.config.references import blaming, reference_to, run_file
 from bert_jax.data.labelled.records import Columns
 from bert_jax.errors import UserError, unknown
+from bert_jax.runs.scoring_plan import GENERATED
 from bert_jax.snapshot import PACKAGE
 from bert_jax.studies import definition
 from bert_jax.studies.definition import (
@@ -179,7 +180,7 @@ def _settings(given: Any) -> Settings:
 def _task(path: Path, name: str, task: Any) -> Downstream:
     _known(task, [each.name for each in fields(Downstream)], f"field of the task {name}")
     _known(task.get("columns", ()), [each.name for each in fields(Columns)], "column option")
-    if "task" not in task or not (task.get("train") or task.get("test")):
+    if "task" not in task or not (task.get("train") or task.get("test") or task["task"] in GENERATED):
         raise UserError(f'{path}: the task {name} needs "task", and "train" or "test".')
     for key in ("train", "dev", "test", "settings", "grid"):
         is_dict, value = key in ("settings", "grid"), task.get(key)

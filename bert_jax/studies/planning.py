@@ -11,12 +11,14 @@ from bert_jax.config.overrides import Overrides, override
 from bert_jax.config.presets import PRESETS
 from bert_jax.config.sections import PretrainConfig
 from bert_jax.data.labelled import Columns
+from bert_jax.data.prepare import CorpusRequest
 from bert_jax.errors import UserError, unknown
 from bert_jax.hub.download import cached
 from bert_jax.outputs import refuse_inside
 from bert_jax.runs.finetune_plan import FinetuneSpec, plan_finetuning
 from bert_jax.runs.folder import RunFolder
 from bert_jax.runs.pretrain_plan import PretrainSpec, plan_pretraining, step_flops, step_tokens
+from bert_jax.runs.scoring_plan import GENERATED
 from bert_jax.runs.spec import RunSpec
 from bert_jax.studies.definition import CONTINUED_CONTROL, CONTROL, CONTROLS, Study
 from bert_jax.studies.folders import Folders
@@ -153,9 +155,20 @@ class Planner:
         if not self.study.tasks and (idle := sorted(_stage(self.overrides, True))):
             raise UserError(f"The study has no downstream task, so finetune.{idle[0]} would change nothing.")
 
-    def _pretraining(self, arm: str) -> PretrainSpec:
-        study = self.study
-        layers = [dict(study.pretrain), _stage(self.whole.arms[arm], False), _stage(self.overrides, False)]
+    @functools.cached_property
+    def _corpora(self) -> tuple[CorpusRequest, ...]:
+        """One for each way in which the arms part text for training from held-out text."""
+        arms = [arm for arm, settings in self.whole.arms.items() if "checkpoint" not in settings]
+        found: dict[Any, CorpusRequest] = {}
+        for request in (
+            run.corpus for run in list(map(self._pretraining, arms)) or [self._pretraining(None)]
+        ):
+            found.setdefault((request.paths, request.heldout_fraction, request.layout), request)
+        return tuple(found.values())
+
+    def _pretraining(self, arm: str | None) -> PretrainSpec:
+        study, own = self.study, {} if arm is None else self.whole.arms[arm]
+        layers = [dict(study.pretrain), _stage(own, False), _stage(self.overrides, False)]
         model = str(_take("preset", layers) or study.model)
         if not (corpus := several(_take("corpus", layers) or study.corpus)):
             raise UserError("The study names no corpus. Give one with --corpus, or set study.corpus.")
@@ -200,10 +213,11 @@ class Planner:
             for label, point in grid_points(self.grid(name)).items():
                 layers = [{"precision": precision}, self.study.finetune, task.settings, point]
                 layers += [_stage(settings, True), _stage(self.overrides, True)]
+                corpora = self._corpora if task.task in GENERATED else ()
                 plan = plan_finetuning(
-                    task.task, model, task.sources, layers, Columns(**task.columns), identity, pieces
+                    task.task, model, task.sources, layers, Columns(**task.columns), identity, pieces, corpora
                 )
-                for repeat in range(self.study.finetune_seeds if task.train else 1):
+                for repeat in range(self.study.finetune_seeds if plan.trains else 1):
                     config = replace(plan.config, seed=plan.config.seed + seed * _SEED_STRIDE + repeat)
                     title = ", ".join(filter(None, [arm, f"seed {seed}" * has_seeds(settings), name, label]))
                     title += f", repeat {repeat}" * (self.study.finetune_seeds > 1)

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bert_jax.config.presets import PRESETS
-from bert_jax.config.spec import EncoderSpec
+from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.data.pretraining import PretrainingData
 from bert_jax.data.readers import HUB_PREFIX, HubData
 from bert_jax.data.sources import find_files
 from bert_jax.errors import UserError, unknown
 from bert_jax.hub.load import load_model
-from bert_jax.runs import finetune, pretrain
+from bert_jax.runs import finetune, pretrain, scoring
+from bert_jax.runs.scoring_plan import BY_LIKELIHOOD, is_scoring
 from bert_jax.studies.definition import Study
 from bert_jax.studies.planning import Cell
 from bert_jax.tokenization import Tokenizer
@@ -37,17 +38,27 @@ def preflight(study: Study, cells: list[Cell], dry: bool, absent: tuple[str, ...
     """A dry one downloads nothing."""
     found, checked = Findings(on_hub=dict.fromkeys(absent)), set()
     for cell in {cell.arm: cell for cell in cells}.values():
-        spec, tokenizer = _start(cell, found, dry)
+        spec, heads, tokenizer = _start(cell, found, dry)
         for name, runs in cell.finetunes.items():
             plan = runs[0]
             check_finetuning(plan.config, spec)
+            if plan.task.lower() in BY_LIKELIHOOD and not heads.mlm:
+                raise UserError(
+                    f"The arm {cell.arm} has no masked-language-model head, which the task {name} needs. "
+                    'Leave the task out, or use a probe, such as {"task": "probe/swapped-words"}.'
+                )
             case = name, replace(plan.config, seed=0), spec.max_positions
             if dry and (remote := [x for x in plan.sources.values() if x.startswith(HUB_PREFIX)]):
                 found.on_hub[f"{name} ({remote[0].removesuffix(':train')})"] = None
+            elif any(x in found.on_hub | found.unprepared for each in plan.corpora for x in each.paths):
+                found.training_sets[name] = ()
             elif case not in checked:
                 checked.add(case)
-                task, splits = finetune.prepare(plan, spec, tokenizer)
-                metrics = finetune.metric_names(plan, task, splits)
+                if is_scoring(plan.task):
+                    splits, metrics = {}, ["examples", *scoring.prepare(plan, spec, tokenizer).metric_names()]
+                else:
+                    task, splits = finetune.prepare(plan, spec, tokenizer)
+                    metrics = finetune.metric_names(plan, task, splits)
                 for metric in set(study.tasks[name].metrics) - set(metrics):
                     raise unknown(f"metric of the task {name}", metric, metrics)
                 found.training_sets[name] = splits.get("train", ())
@@ -57,14 +68,14 @@ def preflight(study: Study, cells: list[Cell], dry: bool, absent: tuple[str, ...
     return found
 
 
-def _start(cell: Cell, found: Findings, dry: bool) -> tuple[EncoderSpec, Tokenizer]:
+def _start(cell: Cell, found: Findings, dry: bool) -> tuple[EncoderSpec, HeadSpec, Tokenizer]:
     """What the arm's fine-tuning starts from."""
     if (run := cell.pretrain) is None:
         if cell.model in found.on_hub:
-            return EncoderSpec(), _stand_in()
+            return EncoderSpec(), HeadSpec(mlm=True), _stand_in()
         start = load_model(cell.model, tuple(place for run in cell.runs[:1] for place in run.config.code))
         found.specs[cell.arm] = start.spec
-        return start.spec, start.tokenizer
+        return start.spec, start.heads, start.tokenizer
     config, paths, named = run.config, run.corpus.paths, run.corpus.tokenizer
     remote = [path for path in paths if dry and HubData.parse(path)]
     is_large = dry and not remote and config.train.steps and _size(paths) > _MOST_DRY_BYTES
@@ -84,7 +95,7 @@ def _start(cell: Cell, found: Findings, dry: bool) -> tuple[EncoderSpec, Tokeniz
     check_pretraining(objective, run.config)
     spec = config.model
     found.specs[cell.arm] = replace(spec, vocab_size=vocab_size) if run.model in PRESETS else spec
-    return spec, tokenizer
+    return spec, objective.model.heads, tokenizer
 
 
 @functools.cache

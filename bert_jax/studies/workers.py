@@ -21,7 +21,7 @@ Environment = dict[str, str]
 
 _MOST_CPU_WORKERS = 4  # each takes up to a gigabyte
 # NPROC is XLA's number of threads. Sums are then split alike, and results equal, on any number of cores.
-_ONE_CORE = {"NPROC": "1", "TOKENIZERS_PARALLELISM": "false"}
+_ONE_CORE = {"NPROC": "1", "OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 _MEMORY_FRACTION, _PREALLOCATE = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_PREALLOCATE"
 _SHARED_MEMORY = 0.8  # of a GPU, among its workers; each also needs some outside JAX's allocator
 

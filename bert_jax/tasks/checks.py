@@ -28,8 +28,12 @@ class InputCounts:
         if self.truncated or not only_trouble:
             log = logger.warning if self.truncated else logger.info
             log(f"{name}: {self.truncated:,} of {self.records:,} texts truncated to {max_length} tokens.")
-        if self.unknown > _HIGH_UNKNOWN_SHARE * self.tokens:
-            logger.warning(
-                f"{name}: {self.unknown / self.tokens:.0%} of the tokens are unknown to this model. "
-                "One made for this language, or a multilingual one, should do better."
-            )
+        warn_of_unknown(self.unknown, self.tokens, name)
+
+
+def warn_of_unknown(unknown: int, tokens: int, name: str = "Input") -> None:
+    if unknown > _HIGH_UNKNOWN_SHARE * tokens:
+        logger.warning(
+            f"{name}: {unknown / tokens:.0%} of the tokens are unknown to this model. "
+            "One made for this language, or a multilingual one, should do better."
+        )

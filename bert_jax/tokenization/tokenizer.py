@@ -197,6 +197,11 @@ class Tokenizer:
         bounds = np.cumsum(lengths, dtype=np.int64)
         return Encoded(np.concatenate(ids), bounds, np.concatenate(offsets) if spans else None)
 
+    def word_numbers(self, texts: Sequence[str]) -> np.ndarray:
+        """int32 [tokens]: the number of each one's word in its text, as for `parse_special=False`."""
+        batches = (self._views[False].encode_batch(x, add_special_tokens=False) for x in _batches(texts))
+        return np.fromiter((word for batch in batches for each in batch for word in each.word_ids), np.int32)
+
     def opening(self, text: str, needed: int | None) -> str:
         """A short text that begins with the same tokens, more than `needed` of them, or has just the same."""
         if needed is None or len(text) <= _LONG_TEXT:
