@@ -20,9 +20,9 @@ from bert_jax.tokenization import Encoded, Tokenizer
 Item = TypeVar("Item")
 Span = tuple[int, int]
 
-_SWAPS, _SWAP_CONTEXT = 4000, 4  # words on each side
-_SENTENCES, _SENTENCE_WORDS, _TURNS = 1500, 14, 3
-_TAGGED_SENTENCES, _TAGGED_WORDS, _SWAP_SHARE = 4000, 32, 0.25
+_SWAPS, _SWAP_CONTEXT = 6000, 3  # words on each side
+_SENTENCES, _SENTENCE_WORDS, _TURNS = 3000, 14, 3
+_TAGGED_SENTENCES, _TAGGED_WORDS, _SWAP_SHARE, _MOST_COPIES = 5000, 32, 0.4, 4
 _LONGEST = 2000  # characters that are read of a sentence
 _FEWEST = 10
 
@@ -77,10 +77,19 @@ CONTRASTS: dict[str, Callable[[Sequence[Document]], list[Contrast]]] = {
 
 def tagged_swaps(documents: Sequence[Document]) -> dict[str, list[TaggedRecord]]:
     """For a probe: sentences in which some neighbours are swapped, and each word says whether it moved."""
+    sentences = list(dict.fromkeys(_sentences(documents, _TAGGED_SENTENCES)))
+    half = len(_enough(sentences, "sentences")) // 2
+    # A short text is spoilt in several ways.
+    copies = min(_MOST_COPIES, _TAGGED_SENTENCES // len(sentences))
+    halves = {"train": sentences[:half], "test": sentences[half:]}
+    return {name: _tagged([x for x in part for _ in range(copies)], name) for name, part in halves.items()}
+
+
+def _tagged(sentences: list[str], name: str) -> list[TaggedRecord]:
     records = []
-    for number, text in enumerate(dict.fromkeys(_sentences(documents, _TAGGED_SENTENCES))):
+    for number, text in enumerate(sentences):
         words = _words(text)[:_TAGGED_WORDS]
-        tags, draws = ["kept"] * len(words), uniform(stream("swapped words"), number, np.arange(len(words)))
+        tags, draws = ["kept"] * len(words), uniform(stream(f"{name} swaps"), number, np.arange(len(words)))
         for at in _swappable(text, words):
             if draws[at] < _SWAP_SHARE and "moved" not in tags[at - 1 : at + 1]:
                 text, words[at : at + 2] = _swap(text, words[at], words[at + 1])
@@ -88,8 +97,7 @@ def tagged_swaps(documents: Sequence[Document]) -> dict[str, list[TaggedRecord]]
         if "moved" in tags:
             where = f"held-out sentence:{number + 1}"
             records.append(TaggedRecord(text[: words[-1][1]], tuple(words), tuple(tags), where=where))
-    half = len(_enough(records, "sentences with words to swap")) // 2
-    return {"train": records[:half], "test": records[half:]}
+    return _enough(records, "sentences with words to swap")
 
 
 def encode_contrasts(contrasts: Sequence[Contrast], tokenizer: Tokenizer) -> tuple[Encoded, np.ndarray]:
