@@ -66,6 +66,8 @@ def evaluate(
     *,
     rerank: "PathLike | Model | None" = None,
     rerank_depth: int = RERANK_DEPTH,
+    each_piece: bool = False,
+    corpus: PathLike | None = None,
     **columns: str,
 ) -> dict[str, Any]:
     """Scores a model, named or loaded, on labelled data, or on text for the task "mlm"."""
@@ -74,4 +76,20 @@ def evaluate(
 
     loaded = as_model(model)
     reranker = None if rerank is None else as_model(rerank, loaded.module.precision)
-    return qualified(evaluate(task, loaded, str(data), Columns(**columns), reranker, rerank_depth)._asdict())
+    options = reranker, rerank_depth, each_piece, None if corpus is None else str(corpus)
+    return qualified(evaluate(task, loaded, str(data), Columns(**columns), *options)._asdict())
+
+
+def probe(
+    task: str,
+    model: "PathLike | Model",
+    train: PathLike,
+    dev: PathLike | None = None,
+    **columns: str,
+) -> dict[str, Any]:
+    """Scores a linear head on the frozen features of a model, named or loaded."""
+    from bert_jax.inference import as_model
+    from bert_jax.runs.evaluate import probe
+
+    scored = None if dev is None else str(dev)
+    return qualified(probe(task, as_model(model), str(train), scored, Columns(**columns)))

@@ -21,6 +21,7 @@ from bert_jax.data.labelled.conll import words_record
 from bert_jax.data.labelled.passages import Passages
 from bert_jax.data.shapes import row_length
 from bert_jax.errors import UserError
+from bert_jax.evaluators.likelihood import Scorer
 from bert_jax.hub.load import load_model
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.model import Outputs, Transformer
@@ -98,6 +99,10 @@ class Model:
     def reranker(self) -> Reranker:
         return self._lasting(Reranker, self.bundle, self.module.precision, self.settings)
 
+    @property
+    def scorer(self) -> Scorer:
+        return self._lasting(Scorer, self.bundle, self.module, self.max_length)
+
     def _lasting(self, make: Callable[..., Made], *arguments: Any) -> Made:
         """Made once, and again when the weights change."""
         if make not in self._made:
@@ -169,6 +174,17 @@ class Model:
         found = search(self.embedder, asked, passages, top_k, reranker, rerank_depth)
         listed = [[hit._asdict() for hit in hits] for hits in found]
         return listed[0] if isinstance(queries, str) else listed
+
+    def score(self, texts: Iterable[str], each_piece: bool = False) -> list[dict[str, Any]]:
+        """Each text's pseudo-log-likelihood in nats, `pll`, and its number of `tokens`.
+
+        A word's later pieces are masked too, unless `each_piece`. A causal model gives the log-likelihood.
+        """
+        scorer = self.scorer
+        found = (scorer.score(chunk, each_piece) for chunk in in_chunks(_texts(texts, "texts")))
+        return [
+            {"pll": float(x), "tokens": int(count)} for each in found for x, count in zip(*each, strict=True)
+        ]
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
         """The best tokens for each [MASK] (or the model's own mask token), mask by mask."""

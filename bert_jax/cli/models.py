@@ -34,7 +34,7 @@ def open_model(name: str, code: options.Code, precision: options.Precision, **se
 def evaluate(
     task: Annotated[
         str,
-        Argument(help="A task of finetune, or similarity, retrieve or mlm."),
+        Argument(help="A task of finetune, or similarity, retrieve, pairs or mlm."),
     ],
     model: options.Model,
     data: Annotated[str, Option(help="Labelled data, a BEIR folder, or text for mlm.")],
@@ -44,6 +44,10 @@ def evaluate(
     no_answer_threshold: options.Threshold = None,
     rerank: options.Rerank = None,
     rerank_depth: options.RerankDepth = RERANK_DEPTH,
+    each_piece: options.EachPiece = False,
+    corpus: Annotated[
+        str | None, Option(help="For pairs: the text whose word frequencies give the floor.")
+    ] = None,
     prompt: options.Prompt = None,
     query_prompt: options.QueryPrompt = None,
     document_prompt: options.DocumentPrompt = None,
@@ -62,9 +66,8 @@ def evaluate(
     from bert_jax.data.labelled import Columns
     from bert_jax.runs.evaluate import evaluate
 
-    scores = evaluate(
-        task, loaded, data, Columns(text, pair, label, encoding=encoding), reranker, rerank_depth
-    )
+    columns = Columns(text, pair, label, encoding=encoding)
+    scores = evaluate(task, loaded, data, columns, reranker, rerank_depth, each_piece, corpus)
     print_scores(scores._asdict(), as_json)
 
 

@@ -24,6 +24,8 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Text = Annotated[str | None, Option(metavar="COL", help="The column of the text.")]
 Pair = Annotated[str | None, Option(metavar="COL", help="The column of a pair's second text.")]
 Label = Annotated[str | None, Option(metavar="COL", help="The column of the label.")]
+Group = Annotated[str | None, Option(metavar="COL", help="Rows that share it stay on one side of a split.")]
+EachPiece = Annotated[bool, Option("--each-piece", help="Likelihoods: leave a word's later pieces unmasked.")]
 Encoding = Annotated[str, Option(help="Of the input files.")]
 MaxLength = Annotated[int | None, Option(help="Tokens in an example or window. By default the model's.")]
 Threshold = Annotated[

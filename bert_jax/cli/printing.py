@@ -19,7 +19,7 @@ def print_scores(result: dict[str, Any], as_json: bool) -> None:
     for title, rows in result.get("details", {}).items():
         if len(rows) > _MOST_ROWS:
             title = f"{title}: the {_MOST_ROWS} weakest of {len(rows)}"
-            rows = sorted(rows, key=lambda row: row.get("f1", 0))[:_MOST_ROWS]
+            rows = sorted(rows, key=lambda row: row.get("f1", row.get("accuracy", 0)))[:_MOST_ROWS]
         if rows:
             print(f"\n{printable(title.capitalize())}")
             print(aligned([list(rows[0]), *([_number(value) for value in row.values()] for row in rows)]))

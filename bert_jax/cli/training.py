@@ -74,9 +74,7 @@ def finetune(
     text: options.Text = None,
     pair: options.Pair = None,
     label: options.Label = None,
-    group: Annotated[
-        str | None, Option(metavar="COL", help="Rows that share it stay on one side of a split.")
-    ] = None,
+    group: options.Group = None,
     encoding: options.Encoding = "utf-8",
     reuse: options.Reuse = False,
     as_json: options.Json = False,

@@ -4,18 +4,23 @@ import functools
 import logging
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from bert_jax.backend.runner import forward
-from bert_jax.config.sections import MINER, RERANK_DEPTH, HeldoutConfig
+from bert_jax.config.sections import MINER, RERANK_DEPTH, HeldoutConfig, LabelledDataConfig
 from bert_jax.data.labelled import Columns
 from bert_jax.data.labelled.matches import with_corpus
+from bert_jax.data.labelled.pairs import read_pairs
 from bert_jax.data.labelled.splits import seen_before
 from bert_jax.data.prepare import CorpusRequest, prepare_corpus
 from bert_jax.data.scored import heldout_sample
 from bert_jax.errors import UserError
 from bert_jax.evaluators.heldout import Heldout, masked_lm, next_token
+from bert_jax.evaluators.pairs import score_pairs
 from bert_jax.inference import Model, load
 from bert_jax.retrieval import Embedder, Reranker
+from bert_jax.runs.scoring_plan import PAIRS
 from bert_jax.tasks.base import Records, Scores
 from bert_jax.tasks.catalogue import NamedTask, task_of
 from bert_jax.tasks.checks import InputCounts
@@ -35,11 +40,17 @@ def evaluate(
     columns: Columns,
     rerank: Model | None = None,
     rerank_depth: int = RERANK_DEPTH,
+    each_piece: bool = False,
+    corpus: str | None = None,
 ) -> Scores:
     if rerank is not None and task_name.lower() != Retrieval.name:
         raise UserError(f"--rerank goes with the task retrieve, not {task_name}.")
     if rerank_depth < 1:
         raise UserError(f"rerank_depth must be at least 1, not {rerank_depth}.")
+    if task_name.lower() == PAIRS:
+        return _evaluate_pairs(model, source, columns, each_piece, corpus)
+    if each_piece or corpus:
+        raise UserError(f"--each-piece and --corpus go with the task pairs, not {task_name}.")
     if task_name.lower() == "mlm":
         return Scores(_evaluate_mlm(model, source, columns), {})
     named = NamedTask.find(task_name)
@@ -68,6 +79,28 @@ def evaluate(
     known = (x for each in (model, rerank) if each for x in seen_before(records, each.bundle.seen, "scored"))
     caveats = (*scores.caveats, *dict.fromkeys(known))
     return scores._replace(metrics={"examples": len(records)} | scores.metrics, caveats=caveats)
+
+
+def probe(task_name: str, model: Model, train: str, dev: str | None, columns: Columns) -> dict[str, Any]:
+    """The metrics, details, notes and caveats of a linear head on the model's frozen features."""
+    from bert_jax.runs.scoring import default_length, prepare_probe
+
+    bundle, sources = model.bundle, {"train": train} | ({} if dev is None else {"dev": dev})
+    if task_name.lower().startswith("glue/") and Path(train).is_dir():
+        sources.setdefault("dev", train)
+    data = LabelledDataConfig(model.settings.get("max_length", default_length(bundle.spec)))
+    task = prepare_probe(task_name, sources, columns, bundle.tokenizer, data, bundle.seen)
+    return task.result(bundle, model.module)
+
+
+def _evaluate_pairs(
+    model: Model, source: str, columns: Columns, each_piece: bool, corpus: str | None
+) -> Scores:
+    scorer, pairs, counts = model.scorer, read_pairs(source, columns), model.bundle.token_counts
+    if corpus is not None:
+        counts = prepare_corpus(CorpusRequest((corpus,), model.tokenizer, heldout_fraction=None)).token_counts
+    scores = score_pairs(scorer, pairs, counts, each_piece)
+    return scores._replace(metrics={"examples": len(pairs)} | scores.metrics)
 
 
 def _retrieve(embedder: Embedder, reranker: Reranker | None, queries: Records, depth: int) -> Scores:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from bert_jax.config.sections import LabelledDataConfig, check_length
@@ -18,14 +18,18 @@ from bert_jax.models.bundle import Bundle
 from bert_jax.models.model import Transformer
 from bert_jax.runs.common import Scope, save_result
 from bert_jax.runs.finetune_plan import FinetuneSpec
-from bert_jax.runs.folder import RunFolder
+from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.runs.scoring_plan import PAIRS, PROBE
-from bert_jax.runs.selection import data_caveats, jackknife, separate
-from bert_jax.tasks.base import Records, Scores
-from bert_jax.tasks.catalogue import NamedTask
+from bert_jax.runs.selection import Splits, data_caveats, jackknife, separate
+from bert_jax.tasks.base import Scores, Task
+from bert_jax.tasks.catalogue import NamedTask, Split
 from bert_jax.tasks.checks import InputCounts
 from bert_jax.tokenization import Tokenizer
 from bert_jax.training.run import Progress
+
+_SPLITS: tuple[Split, ...] = ("train", "dev", "test")
+_MOST_KEPT = 8
+_prepared: dict[Any, "Prepared"] = {}
 
 
 class Prepared(NamedTuple):
@@ -36,6 +40,18 @@ class Prepared(NamedTuple):
     metric_names: Callable[[], list[str]]
     sizes: dict[str, int]
     note: str  # says what is scored
+
+    def result(self, bundle: Bundle, model: Transformer) -> Result:
+        scores = self.score(bundle, model)
+        return {
+            "headline": self.headline,
+            "metrics": {"examples": scores.items} | scores.metrics,
+            "details": scores.details,
+            "jackknife": jackknife(scores),
+            "notes": [self.note],
+            "caveats": list(scores.caveats),
+            "data": self.sizes | {"epochs": 0},
+        }
 
 
 def complete(run: FinetuneSpec, folder: RunFolder, scope: Scope) -> None:
@@ -48,76 +64,56 @@ def complete(run: FinetuneSpec, folder: RunFolder, scope: Scope) -> None:
     scope.enter_context(folder.claim(resolved | {"model": asdict(bundle.spec)}))
     if folder.result():
         return
-    scores = task.score(bundle, model)
-    result = {
-        "task": run.task,
-        "headline": task.headline,
-        "metrics": {"examples": scores.items} | scores.metrics,
-        "details": scores.details,
-        "jackknife": jackknife(scores),
-        "notes": [task.note],
-        "caveats": list(scores.caveats),
-        "data": task.sizes | {"epochs": 0},
-    }
-    save_result(folder, result, model, bundle, Progress(), made=False)
+    save_result(
+        folder, {"task": run.task} | task.result(bundle, model), model, bundle, Progress(), made=False
+    )
 
 
-_prepared: dict[Any, Prepared] = {}
-_MOST_KEPT = 8
+def default_length(spec: EncoderSpec) -> int:
+    """Not the length that a model was trained at, which differs between the arms of a study."""
+    return min(Task.default_length, spec.max_positions)
 
 
 def prepare(run: FinetuneSpec, spec: EncoderSpec, tokenizer: Tokenizer, seen: Seen | None = None) -> Prepared:
     """Refuses all that can be refused. A process keeps what it made, for the study's other models."""
-    data, seen = run.config.data, seen or Seen()
-    check_length("data.max_length", data.max_length, spec)
-    inputs = tuple(sorted(x for x in run.inputs.items() if x[0] != "model"))
-    key = (
-        run.task,
-        inputs,
-        tuple(run.sources.values()),
-        data,
-        tokenizer.digest,
-        spec.max_positions,
-        seen.digest,
-    )
+    check_length("data.max_length", run.config.data.max_length, spec)
+    data = replace(run.config.data, max_length=run.config.data.max_length or default_length(spec))
+    inputs, seen = [run.inputs.get(split) for split in _SPLITS], seen or Seen()
+    key = run.task, *inputs, *run.sources.values(), data, tokenizer.digest, seen.digest
     if key not in _prepared:
         if len(_prepared) == _MOST_KEPT:
             del _prepared[next(iter(_prepared))]
-        _prepared[key] = _prepare(run, tokenizer, data.max_length or min(512, spec.max_positions), seen)
+        _prepared[key] = _prepare(run, tokenizer, data, seen)
     return _prepared[key]
 
 
-def _prepare(run: FinetuneSpec, tokenizer: Tokenizer, length: int, seen: Seen) -> Prepared:
-    name, data = run.task.lower(), run.config.data
-
-    def scorer(bundle: Bundle, model: Transformer) -> Scorer:
-        # The control was trained at no length, so a model's own would give the arms different windows.
-        return Scorer(bundle, model, length)
-
+def _prepare(run: FinetuneSpec, tokenizer: Tokenizer, data: LabelledDataConfig, seen: Seen) -> Prepared:
+    name, length = run.task.lower(), data.max_length
+    assert length is not None
     if name == PAIRS:
         records = read_pairs(run.sources["test"], run.columns)
         return Prepared(
-            lambda bundle, model: pairs.score_pairs(scorer(bundle, model), records, bundle.token_counts),
+            lambda bundle, model: pairs.score_pairs(
+                Scorer(bundle, model, length), records, bundle.token_counts
+            ),
             "accuracy",
             lambda: [*pairs.METRICS],
             {"test": len(records)},
             "Scores are on the test data, with no training.",
         )
     if not run.corpora:
-        return prepare_probe(
-            name.removeprefix(PROBE), run.sources, run.columns, tokenizer, length, seen, data
-        )
+        return prepare_probe(name.removeprefix(PROBE), run.sources, run.columns, tokenizer, data, seen)
     documents = heldout_documents(run.corpora)
     if name.startswith(PROBE):
-        splits: dict[str, Any] = generated.tagged_swaps(documents)
         note = "A linear head learnt from one half of the held-out text, and is scored on the other."
-        return _probing(NamedTask.find("tag"), splits, tokenizer, length, [], note)._replace(
-            headline="probability"
+        task = _probing(
+            NamedTask.find("tag"), {**generated.tagged_swaps(documents)}, tokenizer, data, [], note
         )
+        return task._replace(headline="probability")
     contrasts = generated.CONTRASTS[name](documents)
     encoded = generated.encode_contrasts(contrasts, tokenizer)
     return Prepared(
-        lambda bundle, model: generated.score_contrasts(scorer(bundle, model), *encoded),
+        lambda bundle, model: generated.score_contrasts(Scorer(bundle, model, length), *encoded),
         "probability",
         lambda: [*pairs.METRICS],
         {"test": len(contrasts)},
@@ -130,30 +126,29 @@ def prepare_probe(
     sources: dict[str, str],
     columns: Columns,
     tokenizer: Tokenizer,
-    length: int,
+    data: LabelledDataConfig,
     seen: Seen,
-    data: LabelledDataConfig = LabelledDataConfig(),  # noqa: B008 (it is frozen)
 ) -> Prepared:
     """The splits and their caveats are those of fine-tuning, but nothing is chosen on dev."""
     named = NamedTask.find(name)
     probe.check_probed(named.kind)
-    given = {x: named.read(sources[x], x, columns) for x in ("train", "dev", "test") if x in sources}
+    given: Splits = {x: named.read(sources[x], x, columns) for x in _SPLITS if x in sources}
     splits = separate(given, 0 if "test" in given else data.heldout_fraction, seen)
     caveats = data_caveats(splits, seen, heldout=len(given) == 1)
     scored = f"the {list(given)[-1]} data" if len(given) > 1 else "a split held out from the training data"
-    note = f"Scores are on {scored}, of a linear head on frozen features: nothing was chosen on it."
-    return _probing(named, splits, tokenizer, length, caveats, note)
+    note = f"A linear head on frozen features is scored on {scored}: nothing was chosen on it."
+    return _probing(named, splits, tokenizer, data, caveats, note)
 
 
 def _probing(
     named: NamedTask,
-    splits: dict[str, Records],
+    splits: Splits,
     tokenizer: Tokenizer,
-    length: int,
+    data: LabelledDataConfig,
     caveats: list[str],
     note: str,
 ) -> Prepared:
-    task = named.for_training(splits["train"], tokenizer, {"max_length": length})
+    task = named.for_training(splits["train"], tokenizer, {"max_length": data.max_length})
     probe.check_probed(task)
     for records in splits.values():
         task.check_labels(records)
@@ -164,7 +159,7 @@ def _probing(
     def encoded(name: str) -> probe.Split:
         split, counts = probe.encode_split(task, splits[name], training=name == "train"), InputCounts()
         counts.add(split.features, tokenizer)
-        counts.report(length, name.capitalize(), only_trouble=True)
+        counts.report(task.max_length, name.capitalize(), only_trouble=True)
         return split
 
     def score(bundle: Bundle, model: Transformer) -> Scores:
