@@ -69,6 +69,7 @@ ROWS = {
     "predict": cpu_inference.predict,
     "embed": cpu_inference.embed,
     "rerank": cpu_inference.rerank,
+    "score": cpu_inference.score,
     "one-text": cpu_inference.one_text,
     "one-process": cpu_inference.one_process,
     "new-lengths": cpu_inference.new_lengths,

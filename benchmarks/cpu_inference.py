@@ -9,7 +9,7 @@ from typing import NamedTuple
 from benchmarks import rows
 from benchmarks.command import Row
 from benchmarks.files import comma_separated, read_lines, tab_separated
-from benchmarks.inputs import TINY, Inputs
+from benchmarks.inputs import BASE, TINY, Inputs
 from benchmarks.sides import Figures, Side, call
 from benchmarks.worker import positive_score
 
@@ -91,6 +91,26 @@ def rerank(inputs: Inputs) -> list[Row]:
         _row(inputs, "Reranking, short", "rerank", "MRPC", 128, 16),
         _row(inputs, "Reranking, long", "rerank", "Wikipedia", 24, 4),
     ]
+
+
+def _scoring_row(inputs: Inputs, title: str, name: str, count: int) -> Row:
+    path = inputs.distinct("STS-B", _texts(inputs, "STS-B"), count := inputs.size(count, 4))
+    work = {"model": inputs.published(name), "texts": path, "seconds": 4}
+    tuning = [*inputs.cpu_tuning, "masked only"]
+    label = " + ".join(["the same", *tuning])
+    sides = [
+        call("ours", "bert_jax", "our_inference.score", **work),
+        call("shipped", "transformers, sorted, batch 32", "scoring_peer.score", tuning=[], batch=32, **work),
+        call("tuned", label, "scoring_peer.score", tuning=tuning, batch=64, **work),
+    ]
+    tolerance = 0.1 if "bf16" in tuning else 1e-3
+    return Row(
+        f"Scoring with {title}, STS-B", "texts/s", sides, f"{count} distinct texts", "nats a token", tolerance
+    )
+
+
+def score(inputs: Inputs) -> list[Row]:
+    return [_scoring_row(inputs, "BERT-Tiny", TINY, 400), _scoring_row(inputs, "BERT-base", BASE, 40)]
 
 
 def one_text(inputs: Inputs) -> list[Row]:

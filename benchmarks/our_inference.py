@@ -31,6 +31,16 @@ def infer(
     return figures | {"note": f"{lengths.mean():.0f} tokens a text", "flops_per_unit": 0 if singly else flops}
 
 
+def score(model: str, texts: str, seconds: float) -> Figures:
+    bert_jax.tune_process()
+    loaded = bert_jax.load(model)
+
+    def work(texts: list[str]) -> list[float]:
+        return [each["pll"] / each["tokens"] for each in loaded.score(texts)]
+
+    return worker.text_figures(work, read_json(texts), seconds, singly=False)
+
+
 def recompilations(model: str, texts: str, calls: int) -> Figures:
     """Embeds from 1 to 64 texts at a time, cut to any length."""
     compilations, paragraphs, loaded = Compilations(), read_json(texts), bert_jax.load(model)

@@ -199,7 +199,8 @@ class Tokenizer:
 
     def word_numbers(self, texts: Sequence[str]) -> np.ndarray:
         """int32 [tokens]: the number of each one's word in its text, as for `parse_special=False`."""
-        batches = (self._views[False].encode_batch(x, add_special_tokens=False) for x in _batches(texts))
+        parts = batched(map(well_formed, texts), _CHARACTERS_PER_CALL, _TEXTS_PER_CALL)
+        batches = (self._views[False].encode_batch(part, add_special_tokens=False) for part in parts)
         return np.fromiter((word for batch in batches for each in batch for word in each.word_ids), np.int32)
 
     def opening(self, text: str, needed: int | None) -> str:

@@ -1,5 +1,6 @@
 """Published checkpoints and recipes score here what they score in PyTorch."""
 
+import gzip
 import statistics
 
 import pytest
@@ -81,3 +82,16 @@ def test_mrpc_with_berts_recipe(shared_data, tmp_path):
 
     first = accuracy(0)
     assert first >= 0.84 or statistics.median([first, accuracy(1), accuracy(2)]) >= 0.84
+
+
+def test_roberta_on_blimp(shared_data, tmp_path):
+    """Every 50th pair of each paradigm. The figure is phueb/UnMasked's, which masks each piece on its own."""
+    for path in sorted((shared_data / "blimp").glob("*.jsonl.gz")):
+        (tmp_path / path.stem).write_bytes(b"\n".join(gzip.decompress(path.read_bytes()).splitlines()[::50]))
+    model = "FacebookAI/roberta-base"
+    found = launch_json(
+        "evaluate", "pairs", "--model", model, "--data", tmp_path, "--each-piece", "--precision", "float32"
+    )
+    print(found)
+    assert found["examples"] == 67 * 20
+    assert found["accuracy"] == pytest.approx(0.855, abs=0.02)
