@@ -9,9 +9,9 @@ from bert_jax.data.labelled.cells import Row
 from bert_jax.data.labelled.delimited import is_table
 from bert_jax.data.labelled.names import Table
 from bert_jax.data.labelled.records import Columns
-from bert_jax.data.labelled.table import READERS, file_rows, read_rows, some, source_files, starts_like_json
+from bert_jax.data.labelled.table import file_rows, has_rows, read_rows, some, source_files
 from bert_jax.data.readers import HUB_PREFIX
-from bert_jax.data.sources import plain_suffix, read_lines
+from bert_jax.data.sources import read_lines
 from bert_jax.errors import UserError
 
 _NOTES = ("readme", "licen")  # files that lie beside the data
@@ -37,7 +37,7 @@ def _from_file(path: Path, columns: Columns) -> Iterator[MinimalPair]:
     named = replace(
         columns, text=columns.text or "good,sentence_good", pair=columns.pair or "bad,sentence_bad"
     )
-    if plain_suffix(path) not in READERS and not starts_like_json(path, columns):
+    if not has_rows(path, columns):
         lines = [line.strip() for line in read_lines(path, columns.encoding) if line.strip()]
         if not is_table(lines[:20], named):
             if len(lines) % 2:
