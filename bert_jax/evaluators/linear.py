@@ -60,6 +60,7 @@ def fit_logistic(x: np.ndarray, y: np.ndarray, classes: int) -> Linear:
         np.unique(y, return_inverse=True, return_counts=True),
     )
     penalty = np.append(np.full(x.shape[1], x.shape[1] / _LOGIT_VARIANCE), 0)  # the bias has none
+    penalty *= 2 if len(present) == 2 else 1  # as for one vector of weights, of which each class has half
     # L-BFGS works on weights that are scaled by a guess at the curvature, and needs far fewer steps so.
     scale = 1 / np.sqrt(np.outer(counts / 4, np.append(rotated.variances, 1)) + penalty)
     size = max(256, _VALUES_AT_ONCE // max(len(present), x.shape[1]))
