@@ -3,13 +3,20 @@
 The penalties are fixed, and grow with the number of features, so that they suit a model of any width.
 """
 
+from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+
+from bert_jax.backend.losses import cross_entropy
 
 _LOGIT_VARIANCE = 10.0  # of the prior: scikit-learn's C is this over the number of features
-_VALUES_AT_ONCE = 1 << 19
-_TOLERANCE, _MOST_STEPS = 1e-6, 1000
+_VALUES_AT_ONCE = 1 << 21
+_TOLERANCE, _MOST_STEPS, _HISTORY = 1e-6, 1000, 10
 
 
 class Linear(NamedTuple):
@@ -53,8 +60,6 @@ def fit_ridge(x: np.ndarray, y: np.ndarray) -> Linear:
 
 def fit_logistic(x: np.ndarray, y: np.ndarray, classes: int) -> Linear:
     """From [rows, features] and class ids [rows]. A class that `y` lacks is never predicted."""
-    from scipy.optimize import minimize
-
     rotated, (present, labels, counts) = (
         _decorrelate(x),
         np.unique(y, return_inverse=True, return_counts=True),
@@ -63,30 +68,59 @@ def fit_logistic(x: np.ndarray, y: np.ndarray, classes: int) -> Linear:
     penalty *= 2 if len(present) == 2 else 1  # as for one vector of weights, of which each class has half
     # L-BFGS works on weights that are scaled by a guess at the curvature, and needs far fewer steps so.
     scale = 1 / np.sqrt(np.outer(counts / 4, np.append(rotated.variances, 1)) + penalty)
-    size = max(256, _VALUES_AT_ONCE // max(len(present), x.shape[1]))
+    parts = 1 + len(x) * max(len(present), x.shape[1]) // _VALUES_AT_ONCE
+    blocks = jax.device_put(
+        [*zip(np.array_split(rotated.x, parts), np.array_split(labels, parts), strict=True)]
+    )
 
-    def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(scale.shape) * scale  # [classes, features + 1]
+    def loss_and_gradient(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = scaled * scale  # [classes, features + 1]
         loss, gradient = (penalty * weights**2).sum() / 2, penalty * weights
-        kernel, bias = weights[:, :-1].astype(np.float32), weights[:, -1:].astype(np.float32)
-        for first in range(0, len(x), size):
-            rows, gold = rotated.x[first : first + size], labels[first : first + size]
-            logits, at_gold = kernel @ rows.T + bias, (gold, np.arange(len(gold)))
-            logits -= logits.max(0)
-            errors = np.exp(logits.clip(-50))  # smaller numbers are slow to multiply
-            totals = errors.sum(0)
-            loss += (np.log(totals) - logits[at_gold]).sum(dtype=np.float64)
-            errors /= totals
-            errors[at_gold] -= 1
-            gradient[:, :-1] += errors @ rows
-            gradient[:, -1] += errors.sum(1)
-        return loss, (gradient * scale).ravel()
+        for losses, part in jax.device_get([_cross_entropy(weights.astype(np.float32), *x) for x in blocks]):
+            loss, gradient = loss + losses.sum(dtype=np.float64), gradient + part
+        return loss, gradient * scale
 
     start = np.zeros(scale.shape)
     start[:, -1] = np.log(counts / counts.mean())
-    options = {"ftol": _TOLERANCE, "maxiter": _MOST_STEPS}
-    found = minimize(loss_and_gradient, (start / scale).ravel(), jac=True, method="L-BFGS-B", options=options)
     weights = np.zeros((classes, scale.shape[1]))
     weights[:, -1] = -1e4
-    weights[present] = found.x.reshape(scale.shape) * scale
+    weights[present] = _minimize(loss_and_gradient, start / scale) * scale
     return rotated.head(weights[:, :-1].T, weights[:, -1])
+
+
+@jax.jit
+def _cross_entropy(weights: Array, x: Array, labels: Array) -> tuple[Array, Array]:
+    """Each row's, and the gradient of their sum."""
+
+    def total(weights: Array) -> tuple[Array, Array]:
+        losses = cross_entropy(jnp.matmul(x, weights[:, :-1].T, precision="highest") + weights[:, -1], labels)
+        return losses.sum(), losses
+
+    return jax.grad(total, has_aux=True)(weights)[::-1]
+
+
+def _minimize(function: Callable[[np.ndarray], tuple[float, np.ndarray]], x: np.ndarray) -> np.ndarray:
+    """L-BFGS with backtracking, for a convex function. SciPy's has threads that fight with JAX's."""
+    history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_HISTORY)
+    loss, gradient = function(x)
+    for _ in range(_MOST_STEPS):
+        direction, shares = -gradient, []
+        for step, change, curvature in reversed(history):
+            shares.append((step * direction).sum() / curvature)
+            direction = direction - shares[-1] * change
+        if history:
+            direction = direction * history[-1][2] / np.square(history[-1][1]).sum()
+        for step, change, curvature in history:
+            direction = direction + (shares.pop() - (change * direction).sum() / curvature) * step
+        if -(gradient * direction).sum() <= _TOLERANCE * loss:
+            break
+        for step in (direction / 2**halvings for halvings in range(20)):
+            new_loss, new_gradient = function(x + step)
+            if new_loss <= loss + 1e-4 * (gradient * step).sum():
+                break
+        else:
+            break  # rounding hides any further gain
+        if (curvature := (step * (new_gradient - gradient)).sum()) > 0:
+            history.append((step, new_gradient - gradient, curvature))
+        x, loss, gradient = x + step, new_loss, new_gradient
+    return x
