@@ -12,8 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bert_jax.backend.losses import cross_entropy
-
 _LOGIT_VARIANCE = 10.0  # of the prior: scikit-learn's C is this over the number of features
 _VALUES_AT_ONCE = 1 << 21
 _TOLERANCE, _MOST_STEPS, _HISTORY = 1e-6, 1000, 10
@@ -91,12 +89,11 @@ def fit_logistic(x: np.ndarray, y: np.ndarray, classes: int) -> Linear:
 @jax.jit
 def _cross_entropy(weights: Array, x: Array, labels: Array) -> tuple[Array, Array]:
     """Each row's, and the gradient of their sum."""
-
-    def total(weights: Array) -> tuple[Array, Array]:
-        losses = cross_entropy(jnp.matmul(x, weights[:, :-1].T, precision="highest") + weights[:, -1], labels)
-        return losses.sum(), losses
-
-    return jax.grad(total, has_aux=True)(weights)[::-1]
+    logits = jnp.matmul(weights[:, :-1], x.T, precision="highest") + weights[:, -1:]  # [classes, rows]
+    totals, is_gold = jax.nn.logsumexp(logits, 0), jnp.arange(len(weights))[:, None] == labels
+    errors = jnp.exp(logits - totals) - is_gold
+    gradient = jnp.column_stack([jnp.matmul(errors, x, precision="highest"), errors.sum(1)])
+    return totals - (logits * is_gold).sum(0), gradient
 
 
 def _minimize(function: Callable[[np.ndarray], tuple[float, np.ndarray]], x: np.ndarray) -> np.ndarray:
