@@ -55,7 +55,8 @@ def preflight(study: Study, cells: list[Cell], dry: bool, absent: tuple[str, ...
             elif case not in checked:
                 checked.add(case)
                 if is_scoring(plan.task):
-                    splits, metrics = {}, ["examples", *scoring.prepare(plan, spec, tokenizer).metric_names()]
+                    splits: dict[str, Any] = {}  # none is trained on in steps
+                    metrics = ["examples", *scoring.prepare(plan, spec, tokenizer).metric_names()]
                 else:
                     task, splits = finetune.prepare(plan, spec, tokenizer)
                     metrics = finetune.metric_names(plan, task, splits)
