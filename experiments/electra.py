@@ -10,6 +10,8 @@ def get_config(scale: str) -> ConfigDict:
     study = roberta_ablation(scale, "mnli", "qnli", "mrpc", "sst2")
     study.pretrain.data.format, study.pretrain.nsp = "doc-sentences", False
     study.arms = {"mlm": {"objective": "mlm"}, "electra": {"objective": "electra"}}
+    if scale == "demo":  # the other tasks need a decoder
+        study.tasks = {name: study.tasks[name] for name in ("moved", "era")}
     study.equal = "flops"
     study.notes += (
         "The generator's FLOPs count, so ELECTRA takes fewer steps. Both arms have the same masking and "

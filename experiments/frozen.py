@@ -21,7 +21,7 @@ def get_config(scale: str) -> ConfigDict:
     study.arms = {"fine-tuned": {"finetune.freeze": False}}
     study.arms |= {layers: head | {"finetune.features.layers": layers} for layers in FROZEN_F1}
     if scale == "demo":
-        study.tasks = {name: task | {"settings": {"train.epochs": 3}} for name, task in study.tasks.items()}
+        study.tasks = {"era": study.tasks["era"] | {"task": "classify", "settings": {"train.epochs": 3}}}
     else:
         # No grid: each arm takes the default learning rate for its kind of training.
         study.tasks = {"ner": scaled_tasks("small", "ner")["ner"]}

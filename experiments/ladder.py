@@ -34,7 +34,7 @@ def get_config(scale: str) -> ConfigDict:
         "+wsd": as_fast("train.schedule", "train.beta2"),
         "+windows=modernbert": {"model.windows": preset("modernbert-base")["model.windows"]},
         "+neighbour-start": as_fast("model.windows", "model.attention_bias", "model.init", "model.init_std"),
-        "+muon=fast": as_fast("train.optimizer", "train.learning_rate"),
+        "+muon=fast": as_fast("train.optimizer", "train.learning_rate", "train.decay"),
     }
     so_far: dict[str, Any] = {}
     for name, change in changes.items():

@@ -19,7 +19,7 @@ from bert_jax.data.scored import heldout_sample
 from bert_jax.errors import UserError
 from bert_jax.evaluators.heldout import Heldout, heldout_metrics
 from bert_jax.models.bundle import Bundle
-from bert_jax.models.initialization import init_params
+from bert_jax.models.initialization import init_caveats, init_params, param_shapes
 from bert_jax.objectives.base import Objective
 from bert_jax.objectives.catalogue import objective_of
 from bert_jax.progress import ROUTINE
@@ -91,7 +91,8 @@ def begin(run: PretrainSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
         bundle = Bundle(model.spec, model.heads, weights, objective.tokenizer, task, settings=settings)
         bundle = replace(bundle, token_counts=heldout.token_counts if run.trains else None)
         sizes = _sizes(data, progress.tokens) | {"target_share": data.measured_share()}
-        save_result(folder, {"metrics": metrics, "data": sizes}, model, bundle, progress)
+        caveats = init_caveats(model.spec, param_shapes(model)) if run.trains and not start else []
+        save_result(folder, {"metrics": metrics, "data": sizes, "caveats": caveats}, model, bundle, progress)
 
     heldout, scores = _heldout(objective, data), dict[str, float]()
 

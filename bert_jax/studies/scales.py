@@ -74,20 +74,16 @@ def bert_ablation(scale: str, *paper_tasks: str) -> Any:
 def _demo(study: Any) -> None:
     folder = demo_folder()
     study.model, study.corpus = "fast-tiny", folder / "corpus.jsonl"
-    study.pretrain.data.max_length = 64
-    study.pretrain.train.update(batch_size=16, steps=500)
+    study.pretrain.data.update(max_length=64, heldout_fraction=0.06)
+    study.pretrain.train.update(batch_size=16, steps=700)
     study.pretrain.heldout.max_tokens = 32_768
-
-    def files(name: str) -> dict[str, Any]:
-        return {
-            "task": "classify",
-            "train": folder / f"{name}-train.jsonl",
-            "dev": folder / f"{name}-test.jsonl",
-        }
-
+    study.seeds = 5
+    eras = {"train": folder / "era-train.jsonl", "dev": folder / "era-test.jsonl"}
     study.tasks = {
-        "era": files("era") | {"settings": {"train.epochs": 2, "train.learning_rate": 2e-3}},
-        "order": files("order") | {"settings": {"freeze": True, "train.steps": 300, "train.batch_size": 256}},
+        "swaps": {"task": "swapped-words"},
+        "next": {"task": "next-sentence"},
+        "moved": {"task": "probe/swapped-words"},
+        "era": {"task": "probe/classify", **eras},
     }
 
 
@@ -110,6 +106,8 @@ def _paper(study: Any) -> None:
     study.seeds, study.finetune_seeds = 1, 5
     study.tasks = scaled_tasks("paper", "mnli", "sst2")
     study.notes = (
+        "One pretraining seed can't show how much two pretrainings of one arm differ, and that may be more "
+        "than the paper's effect. For that, give --seeds 3 or more.",
         "Unlike the papers: Wikipedia without books, and each pair is drawn once, not in each epoch.",
         "Pairs are fine-tuned with segment ids 0 and 1. For an arm that was not pretrained on pairs, "
         "the second embedding starts untrained.",
