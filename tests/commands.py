@@ -12,7 +12,8 @@ LAUNCH = [sys.executable, str(ROOT / "launch.py")]
 
 
 def environment(**variables):
-    return os.environ | {"JAX_NUM_CPU_DEVICES": "1"} | {name: str(value) for name, value in variables.items()}
+    inherited = {name: value for name, value in os.environ.items() if name != "NPROC"}
+    return inherited | {"JAX_NUM_CPU_DEVICES": "1"} | {name: str(value) for name, value in variables.items()}
 
 
 def launch(folder, *arguments, program=LAUNCH, timeout=1200, **variables):

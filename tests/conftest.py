@@ -6,6 +6,8 @@ import pytest
 # Before JAX starts: the tests of data parallelism need several devices.
 os.environ["JAX_PLATFORMS"] = os.environ.get("BERT_JAX_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+# XLA's threads. With one for each device, those that wait in an all-reduce can starve the last to arrive.
+os.environ["NPROC"] = "8"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -226,3 +226,10 @@ def test_weights_leave_the_held_out_text_alone_and_each_corpus_gets_its_epochs(c
     small, large = json.loads((tmp_path / "run/result.json").read_text())["data"]["corpora"]
     assert (small["name"], small["share"]) == (str(corpora[0]), 0.75)
     assert small["epochs"] / large["epochs"] == pytest.approx(3 * large["tokens"] / small["tokens"], rel=0.2)
+
+
+@pytest.mark.parametrize("positions", ["rotary", "learned"])
+def test_a_start_that_cannot_work_is_a_caveat(corpus, tmp_path, positions):
+    settings = TINY_RUN | {"train.steps": 2, "model.positions": positions}
+    caveats = bert_jax.pretrain(corpus, "fast-tiny", tmp_path, settings=settings).get("caveats", [])
+    assert any("model.init=neighbours does nothing" in x for x in caveats) == (positions == "learned")

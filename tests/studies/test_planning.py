@@ -73,13 +73,13 @@ def test_equal_time_follows_the_measured_speeds(tmp_path):
 
 def test_the_corpus_sample_follows_the_steps(tmp_path):
     found = configs(load_study("masking", "demo"), tmp_path, **{"train.steps": 4000, "preset": "fast-mini"})
-    assert found["dynamic"].data.max_tokens == 4000 * 1024 // 40
+    assert found["dynamic"].data.max_tokens == 4000 * 1024 // 4
     assert found["dynamic"].model.hidden_size == 256
 
 
 def test_a_fine_tuning_grid_is_listed_point_by_point_unless_it_is_set(tmp_path):
     study = load_study("nsp", "demo")
-    era = replace(study.tasks["era"], grid={"train.learning_rate": [1e-3, 2e-3]})
+    era = replace(study.tasks["era"], task="classify", grid={"train.learning_rate": [1e-3, 2e-3]})
     study = replace(study, tasks={"era": era}, finetune_seeds=2)
 
     def runs(**overrides):
