@@ -23,18 +23,21 @@ class Monitor:
 
     def __init__(self, folder: Path, title: str, done: int, steps: int) -> None:
         self.title, self.steps, self._active = title, steps, hosts.writes()
-        # Each attempt has a file of events, and TensorBoard reads them in the order of their names.
-        self._lines, self._events = (
-            folder / "metrics.jsonl",
-            folder / f"events.out.tfevents.{time.time():.6f}",
-        )
         self._last_shown = time.monotonic()
-        if self._active:
-            _drop_lines_after(self._lines, done)
+        if not self._active:
+            return
+        _drop_lines_after(lines := folder / "metrics.jsonl", done)
+        # Each attempt has a file of events, and TensorBoard reads them in the order of their names.
+        events = folder / f"events.out.tfevents.{time.time():.6f}"
+        with contextlib.ExitStack() as files:
+            self._lines = files.enter_context(lines.open("a", buffering=1))
+            # TensorBoard's own writer has a thread, whose failure on a full disk would go unheard.
+            self._events = RecordWriter(files.enter_context(events.open("wb")))
             self._add_event(file_version="brain.Event:2")
             # Tells TensorBoard to drop the later steps of an earlier attempt.
             self._add_event(step=done + 1, session_log=SessionLog(status=SessionLog.START))
-            progress.report(title, done, steps, "compiling")
+            self._files = files.pop_all()
+        progress.report(title, done, steps, "compiling")
 
     def show(
         self, step: int, loss: float, token_rate: float, utilisation: float, seconds_left: float
@@ -49,19 +52,18 @@ class Monitor:
     def record(self, step: int, group: str, values: dict[str, float]) -> None:
         if self._active:
             named = {f"{group}/{name}": value for name, value in values.items()}
-            with self._lines.open("a") as file:
-                file.write(json.dumps({"step": step} | named) + "\n")
+            self._lines.write(json.dumps({"step": step} | named) + "\n")
             scalars = [{"tag": name, "simple_value": value} for name, value in named.items()]
             self._add_event(step=step, summary={"value": scalars})
 
     def _add_event(self, **fields: Any) -> None:
-        # TensorBoard's own writer has a thread, whose failure on a full disk would go unheard.
-        with self._events.open("ab") as file:
-            RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._events.flush()
 
     def close(self) -> None:
         if self._active:
             progress.report(self.title, self.steps, self.steps, "ended")
+            self._files.close()
 
 
 def _drop_lines_after(path: Path, step: int) -> None:

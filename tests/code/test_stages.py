@@ -43,7 +43,7 @@ def with_every_definition_edited(source):
         ("objectives/electra.py", set()),
         ("data/masking.py", {"pretrain"}),
         ("data/formats.py", {"pretrain", "examples"}),
-        ("data/heldout.py", {"pretrain", "corpus"}),
+        ("data/heldout.py", {"pretrain", "corpus", "finetune"}),  # some tasks are made from held-out text
         ("data/demo.py", {"demo"}),
         ("training/optimizers.py", TRAINING),
         ("*/encoder.py", {*TRAINING, "vectors"}),

@@ -81,7 +81,7 @@ def test_no_step_is_empty_at_batch_size_one(texts):
 def test_weights_change_the_run_but_not_its_corpus_or_control(texts):
     plans = [planned(texts), planned(texts, "3,1"), planned(texts, "1,3"), planned(texts[::-1], "3,1")]
     assert len({plan.identity for plan in plans}) == 4
-    assert len({replace(plan, trains=False).identity for plan in plans}) == 1
+    assert len({plan.as_control().identity for plan in plans}) == 1
     assert len({prepare_mixture(plan.corpus).corpora[0].folder for plan in plans}) == 1
 
 

@@ -9,6 +9,7 @@ from bert_jax.config.sections import PretrainConfig
 from bert_jax.data.examples import NO_TARGET
 from bert_jax.data.pretraining import PretrainingData
 from bert_jax.errors import UserError
+from bert_jax.objectives.catalogue import objective_of
 from tests.corpora import part_of, random_corpus
 
 
@@ -138,8 +139,10 @@ def test_a_cut_index_is_built_again(tmp_path, monkeypatch):
 
 
 def test_next_token_targets_stay_inside_each_example():
-    causal = {"objective": "next-token", "model.causal": True, "data.format": "full-sentences"}
-    data, masked = data_for(causal), data_for({"data.format": "full-sentences"}).examples(2, 0)
+    plain = data_for({"data.format": "full-sentences"})
+    causal = override(plain.config, {"objective": "next-token", "model.causal": True})
+    objective = objective_of(causal, plain.mixture.tokenizer)
+    data, masked = PretrainingData(plain.mixture, plain.config, objective.targets), plain.examples(2, 0)
     examples, specials = data.examples(2, 0), data.mixture.tokenizer.special_ids
     assert np.array_equal(examples.tokens, unmasked(masked))
     for tokens, targets in zip(
@@ -204,7 +207,7 @@ def test_a_users_function_follows_the_mode(tmp_path, mode, distinct):
         ("return np.flatnonzero(tokens)", r"own\.py:3: choose returned int64"),
         ("pass", r"own\.py:3: choose returned object"),
         ("return tokens < 0", "chose no target"),
-        ("return np.random.rand(len(tokens)) < 0.5", "randomness from its argument rng"),
+        ("return np.random.rand(len(tokens)) < 0.5", "randomness from its own rng"),
     ],
 )
 def test_a_faulty_function_is_refused_before_training(tmp_path, body, message):

@@ -41,7 +41,7 @@ def make_bundle(preset="bert-tiny", task="mlm", kind=None, heads=None, **switche
     settings = (PRESETS | WITHOUT_PRESET)[preset]
     tokenizer = toy_tokenizer(kind or settings.get("tokenizer.kind", "wordpiece"))
     model = {key.removeprefix("model."): value for key, value in settings.items() if key.startswith("model.")}
-    spec = EncoderSpec(**model | TOY | {"vocab_size": tokenizer.vocab_size} | switches)
+    spec = EncoderSpec(**model | TOY | {"vocab_size": tokenizer.vocab_size, "init": "normal"} | switches)
     own_heads, labels = TASKS[task]
     heads = dataclasses.replace(own_heads, **heads or {})
     random = np.random.default_rng(0)

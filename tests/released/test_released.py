@@ -11,6 +11,14 @@ from tests.commands import launch
 from tests.released.make import FILES, MASKED, RUNS, TEXTS
 
 FIGURES = json.loads((FILES / "figures.json").read_text())
+# The upgrade step in CHANGELOG.md for the `fast-*` presets. These runs set their own learning rate.
+FIRST_FAST_RECIPE = {
+    "model.init": "normal",
+    "model.init_std": "0.02",
+    "model.attention_bias": "false",
+    "model.windows": "2,0",
+    "train.decay": "0.3",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +41,8 @@ def assert_same_table(rows, name):
 
 def repeat(name):
     function, arguments = RUNS[name]
+    if arguments["model"] == "fast-tiny":
+        arguments = arguments | {"settings": FIRST_FAST_RECIPE | arguments["settings"]}
     return getattr(bert_jax, function)(out=name, reuse=True, **arguments)
 
 
@@ -70,7 +80,8 @@ def test_a_checkpoint_resumes_on_its_corpus_to_the_same_figures(name, caplog):
 
 def test_a_study_is_found_whole():
     before = set(Path("study").glob("*/*/result.json"))
-    done = launch(Path.cwd(), "run", "rates.py", "--out", "study", "--reuse")
+    recipe = [f"--set={key}={value}" for key, value in FIRST_FAST_RECIPE.items()]
+    done = launch(Path.cwd(), "run", "rates.py", "--out", "study", "--reuse", *recipe)
     assert done.returncode == 0, done.stderr
     assert set(Path("study").glob("*/*/result.json")) == before
     assert_same_table(json.loads(bert_jax.table("study").format("json")), "study")

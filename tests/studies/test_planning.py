@@ -28,6 +28,8 @@ def configs(*arguments, **overrides):
 
 def test_only_what_changed_gets_a_new_identity(tmp_path):
     study = load_study("nsp", "demo")
+    tuned = replace(study.tasks["era"], task="classify")
+    study = replace(study, seeds=3, tasks={"era": tuned, "frozen": replace(tuned, settings={"freeze": True})})
     runs = identities(study, tmp_path)
     assert len(runs) == 4 * 3 * 3
     renamed = replace(study, arms={name.upper(): arm for name, arm in study.arms.items()})
@@ -40,8 +42,8 @@ def test_only_what_changed_gets_a_new_identity(tmp_path):
 
 def test_studies_and_arms_with_one_config_have_one_run(tmp_path):
     nsp, formats, frozen = (load_study(name, "demo") for name in ("nsp", "formats", "frozen"))
-    assert len(identities(nsp, tmp_path) & identities(formats, tmp_path)) == 3 * 3 * 3
-    assert len({cell.pretrain.folder for cell in cells(replace(frozen, control=False), tmp_path)}) == 3
+    assert len(identities(nsp, tmp_path) & identities(formats, tmp_path)) == 3 * 5 * 5
+    assert len({cell.pretrain.folder for cell in cells(replace(frozen, control=False), tmp_path)}) == 5
 
 
 def test_the_varied_setting_cannot_be_overridden():
@@ -68,7 +70,7 @@ def test_equal_time_follows_the_measured_speeds(tmp_path):
         ["bert", *study.arms], 50
     )
     found = configs(study, tmp_path, whole, {"bert": 0.1, "+rotary": 0.05, "+muon=fast": 0.2})
-    assert (found["+rotary"].train.steps, found["+muon=fast"].train.steps) == (1000, 250)
+    assert (found["+rotary"].train.steps, found["+muon=fast"].train.steps) == (1400, 350)
 
 
 def test_the_corpus_sample_follows_the_steps(tmp_path):
@@ -102,13 +104,14 @@ def test_each_command_keeps_its_own_list_of_runs(tmp_path):
 def test_a_masking_study_needs_masks_that_repeat(tmp_path):
     corpus = (str(write_stories(tmp_path / "a.jsonl")),)
     study = replace(load_study("masking", "demo"), corpus=corpus, corpus_epochs=None, tasks={})
+    study.arms["static-10"] = study.arms.pop("static-1") | {"masking.copies": 10}
 
     def check(steps):
         return preflight(study, cells(study, tmp_path, **{"train.steps": steps}), dry=True)
 
     with pytest.raises(UserError, match="no mask of the arm static-10 repeats") as refusal:
         check(5)
-    assert len(check(str(refusal.value).partition("train.steps to ")[2].split()[0]).data) == 3
+    assert len(check(str(refusal.value).partition("train.steps to ")[2].split()[0]).data) == 2
 
 
 def test_the_flops_of_bert_base_are_those_worked_out_by_hand(tmp_path):
