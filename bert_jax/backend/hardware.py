@@ -22,6 +22,13 @@ _PEAK_TERAFLOPS = {
     "NVIDIA H200 NVL": 835,
     "NVIDIA H200": 989,
     "NVIDIA A100": 312,
+    "TPU v4 lite": 137,
+    "TPU v4": 275,
+    "TPU v5 lite": 197,
+    "TPU v5e": 197,
+    "TPU v5": 459,
+    "TPU v6": 920,
+    "TPU7x": 1155,  # half a chip
 }
 
 
@@ -55,6 +62,11 @@ def _cuda_capability() -> float:
     """0 for anything but an NVIDIA GPU."""
     capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
     return float(capability) if capability[:1].isdigit() else 0
+
+
+def supports(kernel: AttentionKernel, precision: Precision) -> bool:
+    """Whether the devices can run that attention, on heads of the usual size."""
+    return kernel == "xla" or (_cuda_capability() >= 8 and precision == "bfloat16")
 
 
 def _attention_kernel(spec: EncoderSpec, precision: Precision) -> AttentionKernel:

@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from bert_jax.cli import evaluators, models, results, retrieval, studies, training
+from bert_jax.cli import doctor, evaluators, models, results, retrieval, studies, training
 from bert_jax.errors import Interrupted, UserError, printable
 from bert_jax.process import tune_process
 from bert_jax.progress import showing
@@ -41,6 +41,7 @@ for _command in (
     *(studies.run, studies.list_studies, studies.status, studies.cancel, results.table, results.report),
     *(training.prepare, training.pretrain, training.finetune, evaluators.probe, evaluators.score),
     *(models.evaluate, models.predict, models.fill_mask, models.export, retrieval.embed, retrieval.search),
+    doctor.doctor,
 ):
     app.command(_command.__name__.removesuffix("_studies").replace("_", "-"))(_reporting_signals(_command))
 

@@ -60,6 +60,11 @@ def adapt(known: Params, model: Transformer, seed: int) -> Params:
     return init_params(model, seed, known)
 
 
+def versions() -> dict[str, str]:
+    ours = {"bert_jax": VERSION, "python": platform.python_version()}
+    return ours | {name: _version(name) for name in _LIBRARIES}
+
+
 def save_result(
     folder: RunFolder,
     result: Result,
@@ -73,9 +78,8 @@ def save_result(
         with atomic(folder.path / "model") as draft:
             save_bundle(bundle, draft)
             remove(folder.path / "model")  # this same run's, killed just before its result
-    ours = {"bert_jax": VERSION, "python": platform.python_version()}
     provenance = {
-        "versions": ours | {name: _version(name) for name in _LIBRARIES},
+        "versions": versions(),
         "inputs": folder.run.inputs | {"tokenizer": bundle.tokenizer.digest},
         "device": describe_devices(),
         "precision": model.precision,

@@ -1,6 +1,5 @@
 """Lowers a pretraining step for hardware that is not at hand. No weights are made, and nothing runs."""
 
-import math
 from dataclasses import replace
 from typing import Literal
 
@@ -10,9 +9,9 @@ import numpy as np
 from bert_jax.backend import Backend
 from bert_jax.backend.hardware import accelerator_costs
 from bert_jax.config.sections import PretrainConfig
-from bert_jax.data.examples import NO_TARGET, Examples, bounds_of
 from bert_jax.data.packing import fill_rows, pack
 from bert_jax.data.shapes import training_shape
+from bert_jax.data.synthetic import random_examples
 from bert_jax.errors import UserError
 from bert_jax.objectives.catalogue import OBJECTIVES, objective_of
 from bert_jax.training.checks import abstract_params
@@ -35,7 +34,7 @@ def lower_pretraining(
     kind = ShardedStep if train.shard else JitStep
     step = kind(objective, Optimizer.of(train), absent_devices=devices)
 
-    examples, costs = _blank_examples(config), accelerator_costs(spec, length, model.backend, memory)
+    examples, costs = random_examples(config), accelerator_costs(spec, length, model.backend, memory)
     shape, capacity = training_shape([examples], length, costs, devices, train.accumulation, train.packing)
     first = examples.take(np.arange(1))
     batch = jax.tree.map(
@@ -47,13 +46,3 @@ def lower_pretraining(
     state = step.abstract_state(abstract_params(model))
     inputs = StepInputs(None, np.uint32(0), np.float32(0))
     return jax.export.export(step.step, platforms=[platform])(state, batch, inputs)
-
-
-def _blank_examples(config: PretrainConfig) -> Examples:
-    count, length = config.train.batch_size, config.data.max_length
-    share = config.masking.rate if config.objective == "mlm" else 1
-    targets = np.tile(np.where(np.arange(length) < math.ceil(share * length), 0, NO_TARGET), count)
-    tokens, labels = np.zeros(count * length, np.int32), np.zeros(count, np.int32)
-    return Examples(
-        tokens, tokens, bounds_of(np.full(count, length)), targets, labels if config.nsp else None
-    )

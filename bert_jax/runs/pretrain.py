@@ -128,12 +128,12 @@ def begin(run: PretrainSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
         evaluate_at={*range(every, data.steps, every), data.steps},
         short_phase=(data.short_steps, config.data.short_length or config.data.max_length),
         data=run.group_key,
-        flops=functools.partial(_step_flops, objective),
+        flops=functools.partial(step_flops, objective),
         on_divergence=folder.fail,
     )
 
 
-def _step_flops(objective: Objective, lengths: np.ndarray, targets: int) -> float:
+def step_flops(objective: Objective, lengths: np.ndarray, targets: int) -> float:
     """Each token attends to its own example."""
     tokens = int(lengths.sum())
     return tokens * objective.token_flops(float(np.average(lengths, weights=lengths)), targets / tokens)
