@@ -20,6 +20,9 @@ Overrides = Mapping[str, Any]
 BOOKKEEPING = (
     "train.checkpoint_every",
     "train.log_every",
+    "train.snapshot_every",
+    "train.trackers",
+    "train.profile",
     "heldout.every",
     "train.accumulation",
     "train.shard",

@@ -1,5 +1,6 @@
 """Every setting, with its default. docs/configuration.md explains them."""
 
+import importlib.util
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -101,9 +102,16 @@ class TrainConfig:
     remat: bool = False  # recomputes each layer's activations for the backward pass
     checkpoint_every: int = 1000
     log_every: int = 10
+    snapshot_every: int | None = None  # steps between the models that are kept along the way
+    trackers: tuple[Literal["wandb", "mlflow"], ...] = ()  # besides TensorBoard
+    profile: int | None = None  # steps to trace with JAX's profiler
 
     def __post_init__(self) -> None:
         at_least(self, "train.", 1, "steps", "batch_size", "accumulation", "checkpoint_every", "log_every")
+        at_least(self, "train.", 1, "snapshot_every", "profile")
+        for name in self.trackers:
+            if importlib.util.find_spec(name) is None:
+                raise UserError(f"train.trackers={name} needs a package: pip install 'bert-jax[{name}]'.")
         at_least(self, "train.", 0, "weight_decay", "clip_norm")
         for pattern, scale in self.rate_scales + self.decay_scales:
             require(scale >= 0, f"The scale of {pattern}", "at least 0", scale)
@@ -210,6 +218,14 @@ class FeaturesConfig:
 
 
 @dataclass(frozen=True)
+class DevConfig:
+    every: int | None = None  # steps between the dev scores in the log
+
+    def __post_init__(self) -> None:
+        at_least(self, "heldout.", 1, "every")
+
+
+@dataclass(frozen=True)
 class FinetuneConfig:
     seed: int = 0
     precision: PrecisionChoice = "auto"
@@ -219,6 +235,7 @@ class FinetuneConfig:
     model: ModelChanges = ModelChanges()
     data: LabelledDataConfig = LabelledDataConfig()
     train: TrainConfig = TrainConfig()
+    heldout: DevConfig = DevConfig()
 
     def __post_init__(self) -> None:
         at_least(self, "", 0, "seed")

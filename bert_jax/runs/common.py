@@ -5,7 +5,8 @@ import importlib.metadata
 import logging
 import platform
 from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 from flax.traverse_util import flatten_dict
@@ -20,6 +21,7 @@ from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.snapshot import VERSION
 from bert_jax.storage import atomic, remove
 from bert_jax.training import hosts
+from bert_jax.training.monitor import Monitor
 from bert_jax.training.run import Progress
 
 logger = logging.getLogger(__name__)
@@ -65,6 +67,13 @@ def versions() -> dict[str, str]:
     return ours | {name: _version(name) for name in _LIBRARIES}
 
 
+def save_model(bundle: Bundle, path: Path) -> None:
+    if hosts.writes():
+        with atomic(path) as draft:
+            save_bundle(bundle, draft)
+            remove(path)  # this same run's, from an attempt that was killed
+
+
 def save_result(
     folder: RunFolder,
     result: Result,
@@ -74,10 +83,8 @@ def save_result(
     made: bool = True,
 ) -> None:
     """With its provenance, and after the model, if the run `made` one."""
-    if made and hosts.writes():
-        with atomic(folder.path / "model") as draft:
-            save_bundle(bundle, draft)
-            remove(folder.path / "model")  # this same run's, killed just before its result
+    if made:
+        save_model(bundle, folder.path / "model")
     provenance = {
         "versions": versions(),
         "inputs": folder.run.inputs | {"tokenizer": bundle.tokenizer.digest},
@@ -88,5 +95,22 @@ def save_result(
         "tokens_seen": progress.tokens,
         "train_seconds": progress.seconds,
         "together": progress.together,
-    }
+    } | ({"snapshot_tokens": progress.snapshots} if progress.snapshots else {})
     folder.finish({"kind": folder.run.stage, **result, "provenance": provenance})
+
+
+def log_untrained(folder: RunFolder, scores: dict[str, dict[str, float]]) -> None:
+    """A run that takes no step has its scores at step 0."""
+    with closing(Monitor(folder.path, folder.run.title, 0, 0, folder.run.config.train.trackers)) as monitor:
+        monitor.conclude(scores)
+
+
+def reported(result: Result) -> dict[str, dict[str, float]]:
+    """A task's scores for the log, under the split that they are on."""
+    metrics = {x: value for x, value in result["metrics"].items() if not x.endswith("_per_second")}
+    groups: dict[str, dict[str, float]] = {}
+    for name, value in metrics.items():
+        if name not in ("examples", "train_loss"):
+            split = "test" if "test" in result["data"] and not name.startswith("dev_") else "dev"
+            groups.setdefault(split, {})[name.removeprefix("dev_")] = value
+    return groups

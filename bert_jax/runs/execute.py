@@ -1,6 +1,7 @@
 """Takes runs from their specs to their results. JAX is imported only if there is work to do."""
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +11,13 @@ from bert_jax.code.stages import loaded_code, require_unedited, stage_code
 from bert_jax.config.references import pinned
 from bert_jax.errors import DivergedError, UserError, naming_a_full_disk
 from bert_jax.outputs import refuse_inside
-from bert_jax.runs.folder import Result, RunFolder
+from bert_jax.runs.folder import Result, RunFolder, requested_settings
 from bert_jax.runs.spec import RunSpec, require_as_planned
 from bert_jax.storage import digest
 from bert_jax.training import hosts
 from bert_jax.training.groups import is_out_of_memory
+
+logger = logging.getLogger(__name__)
 
 _OUT_OF_MEMORY = (
     "Out of memory. Raise train.accumulation (the micro-batches in a step), or set train.remat=true or, "
@@ -26,9 +29,18 @@ def execute(run: RunSpec, folder: Path, title: str, reuse: bool = False) -> Resu
     """Trains, resumes or just reads the run. On several hosts, each calls it and gets the same."""
     require_unedited(run.stage)
     (ending,) = execute_together([(replace(run, reuse=reuse or run.reuse), folder, title)])
+    _warn_of_idle_settings(run, RunFolder(folder))
     if isinstance(ending, DivergedError):
         raise ending
     return ending
+
+
+def _warn_of_idle_settings(run: RunSpec, folder: RunFolder) -> None:
+    """These are no part of a run's identity, so a finished run is not trained again for them."""
+    asked, had = requested_settings(run.config), (folder.config() or {}).get("requested", {})
+    for key in ("train.snapshot_every", "train.trackers", "train.profile"):
+        if asked[key] and asked[key] != had.get(key):
+            logger.warning(f"{folder.path} was finished without this {key}. For it, choose another --out.")
 
 
 def execute_together(

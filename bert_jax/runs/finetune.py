@@ -21,7 +21,7 @@ from bert_jax.models.model import Transformer
 from bert_jax.progress import ROUTINE
 from bert_jax.retrieval import Embedder
 from bert_jax.runs import scoring
-from bert_jax.runs.common import Scope, save_result
+from bert_jax.runs.common import Scope, log_untrained, reported, save_model, save_result
 from bert_jax.runs.finetune_plan import FinetuneSpec
 from bert_jax.runs.finetune_setup import does_already, filled_recipe, starting_point, task_settings
 from bert_jax.runs.folder import Result, RunFolder
@@ -125,16 +125,18 @@ def begin(run: FinetuneSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
     chooser = named.headline(task, splits.get("dev") or splits["test"])
     selector = Selector(task, chooser, model, splits, features, examples, folder.path / "best")
 
-    def save(scores: Result, bundle: Bundle, progress: Progress, how: str, epochs: float) -> None:
+    def save(scores: Result, bundle: Bundle, progress: Progress, how: str, epochs: float) -> Result:
         headline = named.headline(task, splits.get("test") or splits["dev"])
         sizes = {split: len(records) for split, records in splits.items()} | {"epochs": epochs}
         result = {"task": run.task, "headline": headline, **scores, "notes": [how], "data": sizes}
         result["caveats"] = [*caveats, *scores["caveats"]]
         save_result(folder, result, model, bundle, progress, made=task.trains)
+        return result
 
     if items is None:
         *_, scores = selector.conclude(0, params)
-        save(scores, start, Progress(), "Scores are on the test data, with no training.", 0)
+        result = save(scores, start, Progress(), "Scores are on the test data, with no training.", 0)
+        log_untrained(folder, reported(result))
         return None
 
     epoch_steps = (len(items) - 1) / recipe.batch_size
@@ -144,16 +146,30 @@ def begin(run: FinetuneSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
     given = model, params, examples["train"]
     part = FrozenEncoder(*given) if config.freeze else UsedVocabulary(*given, recipe, steps)
 
-    def finish(trained: Params, progress: Progress) -> None:
-        step, best, tuned, scores = selector.conclude(steps, task.finish(part.whole(trained, steps)))
-        scores["metrics"] |= {"train_loss": progress.final_losses["loss"]} | progress.rates
+    def whole(trained: Params, step: int) -> Params:
+        return task.finish(part.whole(trained, step))
+
+    def bundled(weights: Params, tuned: Task) -> Bundle:
         described = task.tokenizer, task.name, task.labels, tuned.saved_settings
-        bundle = Bundle(model.spec, model.heads, best, *described, seen=seen_after(splits, start.seen))
-        save(scores, bundle, progress, _how_scored(run, selector.chooses, step / epoch_steps), epochs)
+        return Bundle(model.spec, model.heads, weights, *described, seen=seen_after(splits, start.seen))
+
+    def finish(trained: Params, progress: Progress) -> dict[str, dict[str, float]]:
+        step, best, tuned, scores = selector.conclude(steps, whole(trained, steps))
+        scores["metrics"] |= {"train_loss": progress.final_losses["loss"]} | progress.rates
+        how = _how_scored(run, selector.chooses, step / epoch_steps)
+        result = save(scores, bundled(best, tuned), progress, how, epochs)
         if hosts.writes():
             remove(selector.best)
+        logged = reported(result)
+        return logged if "test" in splits else logged | {"heldout": logged["dev"]}  # the curve's last point
 
     epoch_ends = {round(epoch * epoch_steps) for epoch in range(1, math.ceil(epochs))}
+    choices = epoch_ends | {steps} if selector.chooses else set()
+
+    def evaluate(step: int, trained: Params) -> dict[str, float]:
+        weights = whole(trained, step)
+        return selector.consider(step, weights) if step in choices else selector.watch(weights)
+
     return LiveRun(
         objective=task.objective(part.model),
         source=functools.partial(_step_examples, part.examples, items, recipe.batch_size),
@@ -165,12 +181,23 @@ def begin(run: FinetuneSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
         title=run.title,
         params=part.params,
         finish=finish,
-        evaluate=lambda step, trained: selector.consider(step, task.finish(part.whole(trained, step))),
-        evaluate_at=epoch_ends | {steps} if selector.chooses else (),
+        evaluate=evaluate,
+        evaluate_at=choices | (_watched(run, features, epoch_ends, steps) - {steps}),
+        snapshot=lambda step, trained: save_model(bundled(whole(trained, step), task), folder.snapshot(step)),
         checkpoint_at_end=False,
         data=data,
         on_divergence=folder.fail,
     )
+
+
+def _watched(run: FinetuneSpec, features: dict[str, Features], epoch_ends: set[int], steps: int) -> set[int]:
+    """The steps whose dev scores are only logged. Unasked, that is done only where it costs little."""
+    if "dev" not in features:
+        return set()
+    if every := run.config.heldout.every:
+        return set(range(every, steps, every))
+    dev, train = (len(features[split].examples.tokens) for split in ("dev", "train"))
+    return epoch_ends if not run.arm and 3 * dev <= train else set()
 
 
 def _with_candidates(splits: Splits, config: FinetuneConfig) -> Splits:

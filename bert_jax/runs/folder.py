@@ -21,7 +21,8 @@ from bert_jax.training import hosts
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-LOCK = ".lock"
+LOCK, SNAPSHOTS, CLEANED = ".lock", "snapshots", "cleaned.json"
+_PREAMBLE = ("config.json", "code.json", "trackers.json", "wandb")
 Result = dict[str, Any]
 _RESUMED = "Other code began this run, and it was resumed with --reuse."
 _OTHER_INPUTS = "its data or model differs"
@@ -45,11 +46,17 @@ class RunFolder:
         return Code(**{each.name: stored[each.name] for each in fields(Code) if each.name in stored})
 
     def is_complete(self) -> bool:
-        """Finished, and with the model that it made, if it made one."""
+        """Finished, and with the model that it made, if it made one and `clean` has not removed it."""
         if (result := self._read("result.json")) is None:
             return False
         trained = result.get("kind") == "pretrain" or "train" in result.get("data", ())
-        return not trained or (self.path / "model" / "config.json").is_file()
+        return not trained or self.has_model() or (self.path / CLEANED).is_file()
+
+    def has_model(self) -> bool:
+        return (self.path / "model" / "config.json").is_file()
+
+    def snapshot(self, step: int) -> Path:
+        return self.path / SNAPSHOTS / str(step)
 
     def has_ended(self) -> bool:
         return self.is_complete() or bool(self.failure())
@@ -81,7 +88,7 @@ class RunFolder:
         def is_preamble(path: Path) -> bool:
             if path.name == "metrics.jsonl":  # the first step is always logged
                 return not path.stat().st_size
-            return path.name in ("config.json", "code.json") or path.name.startswith("events.out.tfevents.")
+            return path.name in _PREAMBLE or path.name.startswith("events.out.tfevents.")
 
         return not all(map(is_preamble, self.contents()))
 
@@ -150,7 +157,7 @@ class RunFolder:
         head = {"identity": self.run.identity, "kind": self.run.stage}
         self._write("config.json", head | resolved | {"requested": requested})
         self._write("code.json", asdict(code))
-        for earlier in ("failure.json", "result.json"):
+        for earlier in ("failure.json", "result.json", CLEANED):
             (self.path / earlier).unlink(missing_ok=True)
 
     def reserve(self) -> FileLock | None:

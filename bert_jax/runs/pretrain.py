@@ -23,7 +23,8 @@ from bert_jax.models.initialization import init_caveats, init_params, param_shap
 from bert_jax.objectives.base import Objective
 from bert_jax.objectives.catalogue import objective_of
 from bert_jax.progress import ROUTINE
-from bert_jax.runs.common import Scope, adapt, save_result
+from bert_jax.runs.branching import late_switch, start_from_trunk
+from bert_jax.runs.common import Scope, adapt, save_model, save_result
 from bert_jax.runs.folder import RunFolder
 from bert_jax.runs.pretrain_plan import PretrainSpec, prepared_content, starting_model
 from bert_jax.runs.spec import require_as_planned
@@ -83,16 +84,20 @@ def begin(run: PretrainSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
     if folder.result():
         return None
 
-    def save(trained: Params, progress: Progress, metrics: dict[str, float]) -> None:
+    def bundled(trained: Params) -> Bundle:
         # A new model has learnt nothing about later positions.
         settings = {} if start or not run.trains else {"max_length": config.data.max_length}
         task = objective.task if model.heads.mlm else ""
         weights = {name: trained[name] for name in params}  # without the heads that only the loss needs
         bundle = Bundle(model.spec, model.heads, weights, objective.tokenizer, task, settings=settings)
-        bundle = replace(bundle, token_counts=heldout.token_counts if run.trains else None)
+        return replace(bundle, token_counts=heldout.token_counts if run.trains else None)
+
+    def save(trained: Params, progress: Progress, metrics: dict[str, float]) -> None:
         sizes = _sizes(data, progress.tokens) | {"target_share": data.measured_share()}
         caveats = init_caveats(model.spec, param_shapes(model)) if run.trains and not start else []
-        save_result(folder, {"metrics": metrics, "data": sizes, "caveats": caveats}, model, bundle, progress)
+        caveats += late_switch(run.branch, data.steps)
+        result = {"metrics": metrics, "data": sizes, "caveats": caveats}
+        save_result(folder, result, model, bundled(trained), progress)
 
     heldout, scores = _heldout(objective, data), dict[str, float]()
 
@@ -112,7 +117,9 @@ def begin(run: PretrainSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
         save(params, Progress(), evaluate(0, params) if start and start.heads.mlm else {})
         return None
     _describe(data, run.title)
-    every = config.heldout.every or data.steps
+    if run.branch:
+        start_from_trunk(run.branch, folder)
+    periods = filter(None, [config.heldout.every, config.train.snapshot_every])
     return LiveRun(
         objective=objective,
         source=data.draw,
@@ -125,7 +132,9 @@ def begin(run: PretrainSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
         params=with_own_heads(objective, config, params),
         finish=finish,
         evaluate=evaluate,
-        evaluate_at={*range(every, data.steps, every), data.steps},
+        evaluate_at={data.steps}.union(*(range(every, data.steps, every) for every in periods)),
+        snapshot=lambda step, trained: save_model(bundled(trained), folder.snapshot(step)),
+        trunk_step=run.trunk_step,
         short_phase=(data.short_steps, config.data.short_length or config.data.max_length),
         data=run.group_key,
         flops=functools.partial(step_flops, objective),

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from bert_jax.code.stages import stage_code
 from bert_jax.config.overrides import Overrides, flatten, identity_settings, override, references
@@ -38,12 +38,21 @@ _OF_WEIGHTS = ("model.", "seed", "precision", "tokenizer.", "data.heldout_fracti
 _OF_SCORES = ("heldout.max_", "data.max_length")
 
 
+class Branch(NamedTuple):
+    """Where a run takes over from another."""
+
+    trunk: Path
+    step: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class PretrainSpec(RunSpec):
     stage = "pretrain"
 
     config: PretrainConfig
     corpus: CorpusRequest
+    trunk_step: int | None = None  # other runs branch from this one there
+    branch: Branch | None = None
 
     @property
     def identity(self) -> str:

@@ -16,7 +16,7 @@ from bert_jax.evaluators.likelihood import Scorer
 from bert_jax.hub.load import load_model
 from bert_jax.models.bundle import Bundle
 from bert_jax.models.model import Transformer
-from bert_jax.runs.common import Scope, save_result
+from bert_jax.runs.common import Scope, log_untrained, reported, save_result
 from bert_jax.runs.finetune_plan import FinetuneSpec
 from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.runs.scoring_plan import PAIRS, PROBE
@@ -64,9 +64,9 @@ def complete(run: FinetuneSpec, folder: RunFolder, scope: Scope) -> None:
     scope.enter_context(folder.claim(resolved | {"model": asdict(bundle.spec)}))
     if folder.result():
         return
-    save_result(
-        folder, {"task": run.task} | task.result(bundle, model), model, bundle, Progress(), made=False
-    )
+    result = {"task": run.task} | task.result(bundle, model)
+    save_result(folder, result, model, bundle, Progress(), made=False)
+    log_untrained(folder, reported(result))
 
 
 def default_length(spec: EncoderSpec) -> int:

@@ -132,6 +132,10 @@ class Selector:
                 (self.best / f"{best['step']}.safetensors").unlink()
         return metrics
 
+    def watch(self, params: Params) -> dict[str, float]:
+        """Scores the weights on dev, only for the log."""
+        return self.task.score(*self._outputs("dev", params)).metrics
+
     def conclude(self, step: int, params: Params) -> tuple[int, Params, Task, dict[str, Any]]:
         """The chosen step, weights and task, and their scores. Of several hosts, only the writer's count."""
         task, others = self.task, {}

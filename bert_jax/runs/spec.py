@@ -83,6 +83,7 @@ class RunSpec:
     folder: Path = Path()
     title: str = ""
     parent: Path | None = None  # in a study, the folder of the run that makes its model
+    trunk: Path | None = None  # the folder of the run from which that one branches
     arm: str = ""
 
     @property
@@ -101,6 +102,7 @@ class RunSpec:
             return None
         # A frozen model's features can fill a disk, so a group holds those of only one.
         inputs = self.inputs if getattr(self.config, "freeze", False) else self.inputs | {"model": ""}
+        inputs = inputs | {"trunk": ""}
         config = replace(self.config, seed=0, train=replace(train, learning_rate=1.0))
         return getattr(self, "task", None), config, tuple(sorted(inputs.items()))
 

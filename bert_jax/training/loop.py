@@ -21,7 +21,8 @@ from bert_jax.training.groups import even_size, is_out_of_memory
 from bert_jax.training.monitor import Monitor
 from bert_jax.training.optimizers import Optimizer
 from bert_jax.training.parallel import parallel_step, runs_that_fit
-from bert_jax.training.run import LiveRun, Progress
+from bert_jax.training.profiler import Profiler
+from bert_jax.training.run import TRUNK, LiveRun, Progress
 from bert_jax.training.signals import StopRequest, stopped
 from bert_jax.training.step import Metrics, State
 
@@ -76,22 +77,23 @@ class _Loop:
 
     def train(self) -> None:
         state = self._initial_state()
-        with StopRequest() as stop:
-            try:
-                with contextlib.ExitStack() as monitors:
+        with contextlib.ExitStack() as monitors:
+            with StopRequest() as stop:
+                try:
                     for run in self.runs:
-                        run.monitor = Monitor(run.folder, run.title, run.progress.step, run.steps)
+                        done, trackers = run.progress.step, run.config.trackers
+                        run.monitor = Monitor(run.folder, run.title, done, run.steps, trackers)
                         monitors.callback(run.monitor.close)
                     state = self._take_steps(state, stop)
-            finally:
-                for run in () if stop.is_urgent else self.runs:
-                    run.checkpoints.wait()
-            trained = list(self._finite(state.params))
-        # After the handlers are gone, so that no signal falls between.
-        if signal := max(hosts.gather(stop.signal)):
-            raise stopped(self.title, signal, max(run.progress.step for run in self.runs))
-        del state
-        _side_by_side(_finish, trained)
+                finally:
+                    for run in () if stop.is_urgent else self.runs:
+                        run.checkpoints.wait()
+                trained = list(self._finite(state.params))
+            # After the handlers are gone, so that no signal falls between.
+            if signal := max(hosts.gather(stop.signal)):
+                raise stopped(self.title, signal, max(run.progress.step for run in self.runs))
+            del state
+            _side_by_side(_finish, trained)
 
     def _initial_state(self) -> State:
         params, restored = [run.params for run in self.runs], []
@@ -110,12 +112,18 @@ class _Loop:
     def _take_steps(self, state: State, stop: StopRequest) -> State:
         """Up to the last step, or to the first after which any host has had a signal."""
         first, last_saved = self.runs[0], time.monotonic()
-        with contextlib.closing(self.batches.starting_at(first.progress.step)) as upcoming:
+        with (
+            contextlib.closing(self.batches.starting_at(first.progress.step)) as upcoming,
+            contextlib.closing(Profiler(first)) as profiler,
+        ):
             for number, (batch, inputs, work) in enumerate(upcoming, first.progress.step + 1):
                 if not self.step.is_compiled(batch, inputs):
                     with self._paused():
                         self.step.compile(state, batch, inputs)
                         hosts.meet()
+                if number in profiler.switches:
+                    with self._paused():
+                        profiler.switch()
                 state, metrics = self.step(state, batch, inputs)
                 self._read_metrics()
                 self.unread = work, metrics
@@ -123,6 +131,12 @@ class _Loop:
                 if any(number in run.evaluate_at for run in self.runs):
                     with self._paused():
                         self._evaluate(number, state.params)
+                if first.has_snapshot_at(number):
+                    with self._paused():
+                        self._snapshot(number, state.params)
+                if any(number == run.trunk_step for run in self.runs):
+                    with self._paused():
+                        self._keep_trunk(number, state)
                 if number == first.steps:
                     self._read_metrics()  # a signal that comes during the last step still gets its checkpoint
                 for run in self.runs:
@@ -179,6 +193,18 @@ class _Loop:
             else:
                 run.diverge()
 
+    def _snapshot(self, number: int, params: Params) -> None:
+        for run, own in self._finite(params):
+            run.progress.snapshots[str(number)] = run.progress.tokens
+            run.snapshot(number, own)
+
+    def _keep_trunk(self, number: int, state: State) -> None:
+        for run, own in self._finite(state):
+            kept = Checkpoints(run.folder / TRUNK)
+            if number == run.trunk_step and hosts.ask_writer(kept.newest_sound) is None:
+                kept.save(number, jax.device_get(own), asdict(run.progress))
+                kept.wait()
+
     def _is_due(self, number: int) -> bool:
         if number == self.runs[0].steps:
             return self.runs[0].checkpoint_at_end
@@ -197,7 +223,7 @@ class _Loop:
 
 
 def _finish(run: LiveRun, params: Params) -> None:
-    run.finish(params, run.progress)
+    run.monitor.conclude(run.finish(params, run.progress) or {})
     run.ended = True
 
 

@@ -1,10 +1,11 @@
-"""Shows and records a run as it goes: a progress bar, metrics.jsonl and TensorBoard events."""
+"""Shows and records a run as it goes: a progress bar, metrics.jsonl, TensorBoard events and trackers."""
 
 import contextlib
 import json
 import mmap
 import os
 import time
+from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from bert_jax import progress
 from bert_jax.training import hosts
+from bert_jax.training.trackers import Tracker, open_tracker
 
 _SECONDS_BETWEEN_REPORTS = 0.5
 
@@ -21,8 +23,10 @@ _SECONDS_BETWEEN_REPORTS = 0.5
 class Monitor:
     """Does nothing on hosts that don't write."""
 
-    def __init__(self, folder: Path, title: str, done: int, steps: int) -> None:
+    def __init__(self, folder: Path, title: str, done: int, steps: int, trackers: Iterable[str] = ()) -> None:
         self.title, self.steps, self._active = title, steps, hosts.writes()
+        self._trackers: list[Tracker] = []
+        self._finished = False
         self._last_shown = time.monotonic()
         if not self._active:
             return
@@ -36,8 +40,12 @@ class Monitor:
             self._add_event(file_version="brain.Event:2")
             # Tells TensorBoard to drop the later steps of an earlier attempt.
             self._add_event(step=done + 1, session_log=SessionLog(status=SessionLog.START))
+            for kind in dict.fromkeys(trackers):
+                self._trackers.append(tracker := open_tracker(kind, folder, title))
+                files.callback(lambda tracker=tracker: tracker.close(self._finished))  # type: ignore[misc]
             self._files = files.pop_all()
-        progress.report(title, done, steps, "compiling")
+        if steps:
+            progress.report(title, done, steps, "compiling")
 
     def show(
         self, step: int, loss: float, token_rate: float, utilisation: float, seconds_left: float
@@ -55,6 +63,14 @@ class Monitor:
             self._lines.write(json.dumps({"step": step} | named) + "\n")
             scalars = [{"tag": name, "simple_value": value} for name, value in named.items()]
             self._add_event(step=step, summary={"value": scalars})
+            for tracker in self._trackers:
+                tracker.log(step, named)
+
+    def conclude(self, scores: dict[str, dict[str, float]]) -> None:
+        """The scores of the run's result, by group."""
+        for group, values in scores.items():
+            self.record(self.steps, group, values)
+        self._finished = True
 
     def _add_event(self, **fields: Any) -> None:
         self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
@@ -62,7 +78,8 @@ class Monitor:
 
     def close(self) -> None:
         if self._active:
-            progress.report(self.title, self.steps, self.steps, "ended")
+            if self.steps:
+                progress.report(self.title, self.steps, self.steps, "ended")
             self._files.close()
 
 

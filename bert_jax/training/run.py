@@ -16,6 +16,7 @@ from bert_jax.training.checkpoints import Checkpoints
 from bert_jax.training.monitor import Monitor
 from bert_jax.training.step import Loss
 
+TRUNK = "trunk"  # the folder with the checkpoint at `trunk_step`
 _FINAL_SHARE = 0.05  # of the steps, over which the reported training loss is averaged
 
 
@@ -30,6 +31,7 @@ class Progress:
     final_losses: dict[str, float] = field(default_factory=dict)
     flops: float = 0.0
     together: int = 1  # the runs in the latest step
+    snapshots: dict[str, int] = field(default_factory=dict)  # by step, the tokens that each had seen
 
     @property
     def rates(self) -> dict[str, float]:
@@ -49,7 +51,10 @@ class LiveRun:
     folder: Path
     title: str
     params: Params = field(default_factory=dict)  # to start from, unless the folder has a checkpoint
-    finish: Callable[[Params, Progress], None] = lambda params, progress: None
+    # Saves the result. It may return scores for the log, by group.
+    finish: Callable[[Params, Progress], dict[str, dict[str, float]] | None] = lambda params, progress: None
+    snapshot: Callable[[int, Params], None] = lambda step, params: None
+    trunk_step: int | None = None  # its checkpoint is kept, for other runs to branch from
     evaluate: Callable[[int, Params], dict[str, float]] = lambda step, params: {}
     evaluate_at: Container[int] = ()
     checkpoint_at_end: bool = True
@@ -69,6 +74,9 @@ class LiveRun:
         """Equal for runs that can be trained together."""
         config = replace(self.config, learning_rate=None)
         return self.objective, config, self.steps, self.longest, self.short_phase, self.checkpoint_at_end
+
+    def has_snapshot_at(self, step: int) -> bool:
+        return self.config.snapshot_every is not None and step % self.config.snapshot_every == 0
 
     def diverge(self) -> None:
         """Its slot in a group's step stays, and nothing more is read from it."""
