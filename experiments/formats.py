@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from bert_jax.studies.definition import Claim
-from bert_jax.studies.scales import roberta_ablation
+from bert_jax.studies.scales import UNTUNED, roberta_ablation
 
 METRICS = ("squad/f1", "squad2/f1", "mnli/accuracy", "sst2/accuracy", "race/accuracy")
 TABLE_2 = {
@@ -17,6 +17,8 @@ TABLE_2 = {
 def get_config(scale: str) -> ConfigDict:
     study = roberta_ablation(scale, "squad", "squad2", "mnli", "sst2", "race")
     study.arms = {arm: {"data.format": arm.removesuffix("+nsp"), "nsp": "nsp" in arm} for arm in TABLE_2}
+    if scale == "paper":
+        study.notes += (UNTUNED,)
     study.paper_source = "Liu et al. 2019, Table 2: BERT-base, 1M steps, dev sets, median of 5 seeds"
     study.paper = {arm: dict(zip(METRICS, row, strict=True)) for arm, row in TABLE_2.items()}
     study.claims = [

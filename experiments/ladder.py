@@ -41,6 +41,7 @@ def get_config(scale: str) -> ConfigDict:
         study.arms[name] = so_far = so_far | change
     study.notes += (
         "Every AdamW arm keeps BERT's learning rate. The gated MLP has 3/4 of the plain one's weights. "
-        "The modernbert arm has that model's blocks and recipe, but not its size, tokenizer or optimiser.",
+        "The modernbert arm has that model's blocks and recipe, but not its size, tokenizer or optimiser, "
+        "and its rate decays linearly, not as 1 − √.",
     )
     return study

@@ -6,7 +6,7 @@ The arms see the same pairs in the same order. The paper's 40 epochs show each o
 from ml_collections import ConfigDict
 
 from bert_jax.studies.definition import Claim
-from bert_jax.studies.scales import roberta_ablation
+from bert_jax.studies.scales import UNTUNED, roberta_ablation
 
 
 def get_config(scale: str) -> ConfigDict:
@@ -27,6 +27,8 @@ def get_config(scale: str) -> ConfigDict:
         )
     if scale == "demo":
         study.pretrain.train.steps = 2000
+    if scale == "paper":
+        study.notes += (UNTUNED,)
     study.paper_source = "Liu et al. 2019, Table 1: BERT-base, 1M steps, dev sets, median of 5 seeds"
     study.paper = {
         "static-10": {"squad2/f1": 0.783, "mnli/accuracy": 0.843, "sst2/accuracy": 0.925},

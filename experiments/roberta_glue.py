@@ -26,10 +26,10 @@ def get_config(scale: str) -> ConfigDict:
         raise UserError("roberta-glue has no demo: it needs the released models. Use --scale small or paper.")
     study, sizes = new_study(), ("base", "large")[: 1 + (scale == "paper")]
     study.arms = {f"roberta-{size}": {"checkpoint": f"FacebookAI/roberta-{size}"} for size in sizes}
-    study.finetune.train.update(warmup=0.06, weight_decay=0.1, beta2=0.98)
+    study.finetune.train.update(warmup=0.06, weight_decay=0.1, beta2=0.98, clip_norm=0.0)
     study.notes = (
-        "Assumed: Adam's beta2 is 0.98, as in pretraining; the paper's MRPC and QQP scores are accuracies, "
-        "and STS-B's is Pearson's.",
+        "Assumed: Adam's beta2 is 0.98 and gradients are not clipped, as in pretraining; the paper's MRPC "
+        "and QQP scores are accuracies, and STS-B's is Pearson's.",
     )
     if scale == "paper":
         study.finetune.train.epochs, study.finetune_seeds = 10, 5

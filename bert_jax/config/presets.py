@@ -1,5 +1,6 @@
 """Named models: each is an architecture and the recipe that goes with it, as config overrides."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from bert_jax.errors import unknown
@@ -27,6 +28,7 @@ _ROBERTA = {
     "data.format": "full-sentences",
     "nsp": False,
     "train.beta2": 0.98,
+    "train.clip_norm": 0.0,
 }
 
 _MODERNBERT = {
@@ -53,7 +55,7 @@ _MODERNBERT = {
     "data.format": "doc-sentences",
     "nsp": False,
     "masking.rate": 0.3,
-    "train.schedule": "wsd",
+    "train.schedule": "wsd-sqrt",
     "train.beta2": 0.98,
 }
 
@@ -74,6 +76,7 @@ def _fast(layers: int, width: int, vocab_size: int, learning_rate: float) -> dic
             "tokenizer.vocab_size": vocab_size,
             "tokenizer.lowercase": True,
             "train.optimizer": "muon",
+            "train.schedule": "wsd",
             "train.decay": 0.7,
             "train.learning_rate": learning_rate,
         }
@@ -88,8 +91,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "bert-base": _BERT | _size(12, 768),
     "bert-large": _BERT | _size(24, 1024),
     "roberta-tiny": _ROBERTA | _size(2, 128) | {"train.learning_rate": 1e-3},
-    "roberta-base": _ROBERTA | _size(12, 768),
-    "roberta-large": _ROBERTA | _size(24, 1024),
+    "roberta-base": _ROBERTA | _size(12, 768) | {"train.warmup": 0.048},
+    "roberta-large": _ROBERTA | _size(24, 1024) | {"train.warmup": 0.06},
     "modernbert-tiny": _MODERNBERT | _size(3, 128, mlp=192) | {"train.learning_rate": 1e-3},
     "modernbert-base": _MODERNBERT | _size(22, 768, mlp=1152) | {"train.learning_rate": 2e-4},
     "modernbert-large": _MODERNBERT | _size(28, 1024, mlp=2624),
@@ -98,6 +101,27 @@ PRESETS: dict[str, dict[str, Any]] = {
     "fast-small": _fast(6, 512, vocab_size=16384, learning_rate=2e-3),
     "fast-base": _fast(12, 768, vocab_size=32768, learning_rate=1e-3),
 }
+
+# A paper's rate belongs to its batch, which is a thousand times the default one.
+_ROBERTA_NOTE = (
+    "its default rate, 1e-4, is for small batches. The paper has {} for 500,000 steps of 8,192 × 512 tokens."
+)
+_MODERNBERT_NOTE = (
+    "it has AdamW for StableAdamW, BERT's initial weights, no dropout, one batch size and no long-context "
+    "phase. Its default rate, weight decay, and shares of warm-up and decay are for short, small runs."
+)
+_UNLIKE_PAPERS = {
+    "roberta-base": _ROBERTA_NOTE.format("6e-4"),
+    "roberta-large": _ROBERTA_NOTE.format("4e-4"),
+    "modernbert-base": f"{_MODERNBERT_NOTE} The paper has 8e-4 for steps of 4,608 × 1,024 tokens.",
+    "modernbert-large": _MODERNBERT_NOTE,
+}
+
+
+def preset_notes(names: Iterable[str]) -> list[str]:
+    """For a table: where those that bear a published model's name depart from its recipe."""
+    unlike = filter(_UNLIKE_PAPERS.__contains__, dict.fromkeys(names))
+    return [f"The preset {name} is unlike its paper: {_UNLIKE_PAPERS[name]}" for name in unlike]
 
 
 def preset(name: str) -> dict[str, Any]:

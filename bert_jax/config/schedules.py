@@ -6,12 +6,19 @@ from collections.abc import Callable
 from bert_jax.config.pieces import call_with, resolve
 from bert_jax.config.sections import MaskingConfig, TrainConfig
 
+
+def _wsd(step: int, steps: int, decay_steps: int) -> float:
+    return min(1.0, (steps - step) / max(1, min(decay_steps, steps)))
+
+
 # None reaches 0, which would waste the last step.
 SCHEDULES: dict[str, Callable[..., float]] = {
     "constant": lambda step, steps: 1.0,
     "linear": lambda step, steps: (steps - step) / steps,
     "cosine": lambda step, steps: (1 - math.cos(math.pi * (steps - step) / steps)) / 2,
-    "wsd": lambda step, steps, decay_steps: min(1.0, (steps - step) / max(1, min(decay_steps, steps))),
+    "wsd": _wsd,
+    # ModernBERT's, from Hägele et al. 2024, arXiv 2405.18392.
+    "wsd-sqrt": lambda step, steps, decay_steps: 1 - math.sqrt(1 - _wsd(step, steps, decay_steps)),
 }
 
 

@@ -85,9 +85,9 @@ class TrainConfig:
     batch_size: int = 32
     learning_rate: float | None = None
     optimizer: Literal["adamw", "muon"] | Reference = "adamw"
-    schedule: Literal["linear", "cosine", "wsd", "constant"] | Reference = "linear"
+    schedule: Literal["linear", "cosine", "wsd", "wsd-sqrt", "constant"] | Reference = "linear"
     warmup: float = 0.1  # as a share of the steps
-    decay: float = 0.3  # the same, for the last phase of "wsd"
+    decay: float = 0.3  # the same, for the last phase of "wsd" and "wsd-sqrt"
     weight_decay: float = 0.01
     rate_scales: Numbers = ()  # factors for the weights whose names match each pattern
     decay_scales: Numbers = ()

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bert_jax.config.overrides import BOOKKEEPING
+from bert_jax.config.presets import preset_notes
 from bert_jax.errors import UserError
 from bert_jax.runs.folder import RunFolder
 from bert_jax.runs.spec import RunSpec
@@ -61,7 +62,11 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
         "paper_source": study.paper_source,
         "paper_tasks": [name for name, task in study.tasks.items() if task.as_paper],
         "claims": [claimed(asdict(claim)) for claim in study.claims],
-        "notes": [*study.notes, *(task.note for task in study.tasks.values() if task.note)],
+        "notes": [
+            *study.notes,
+            *(task.note for task in study.tasks.values() if task.note),
+            *preset_notes(cell.pretrain.model for cell in cells if cell.pretrain),
+        ],
         "caveats": {path.relative_to(out).as_posix(): text for path, text in _reused(cells).items()},
         "cells": [
             {

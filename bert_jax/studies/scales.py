@@ -6,6 +6,8 @@ from bert_jax.data.demo import demo_folder
 from bert_jax.studies.definition import new_study
 from bert_jax.studies.public_data import WIKIPEDIA, WIKITEXT, public_task
 
+UNTUNED = "Unlike the paper, which tunes them for each setting: all arms have BERT's rate and warm-up."
+
 # BERT's fine-tuning recipes. It has none for RACE, which takes RoBERTa's.
 _GLUE_RECIPE = {
     "settings": {"data.max_length": 128, "train.epochs": 3},
@@ -21,7 +23,8 @@ _PAPER_RECIPES: dict[str, dict[str, Any]] = {
             "train.batch_size": 16,
             "train.warmup": 0.06,
             "train.weight_decay": 0.1,
-        }
+        },
+        "note": "RACE is fine-tuned as in RoBERTa's Table 10, but with BERT's beta2 and gradient clipping.",
     },
     "ner": {"settings": {"train.epochs": 3}, "grid": {"train.learning_rate": [2e-5, 3e-5, 5e-5]}},
 }

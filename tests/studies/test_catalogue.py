@@ -6,10 +6,12 @@ from dataclasses import replace
 import pytest
 
 from bert_jax.config.overrides import flatten
+from bert_jax.config.schedules import learning_rate
 from bert_jax.results.table import build_table
 from bert_jax.studies.definition import Downstream
 from bert_jax.studies.launcher import Launcher
 from bert_jax.studies.loading import bundled_studies, load_study
+from bert_jax.studies.manifest import read_manifest, write_manifest
 from bert_jax.studies.planning import Planner
 from bert_jax.studies.public_data import with_local_data
 from tests.corpora import TINY_RUN, write_stories
@@ -60,9 +62,29 @@ def test_the_paper_scale_has_the_papers_schedules(tmp_path):
     batches = pretraining(load_study("batch-size", "paper"), tmp_path).values()
     found = [(x.train.batch_size, x.train.steps, x.train.learning_rate) for x in batches]
     assert found == [(256, 1_000_000, 1e-4), (2048, 125_000, 7e-4), (8192, 31_250, 1e-3)]
+    warmups = [(x.train.beta2, x.train.warmup * x.train.steps) for x in batches]
+    assert warmups == [(0.999, 10_000), (0.98, 10_000), (0.98, 10_000)]
+    assert load_study("roberta-glue", "paper").finetune["train.clip_norm"] == 0
     bert = pretraining(load_study("objectives", "paper"), tmp_path)["bert"]
     assert (bert.data.short_length, bert.data.short_share, bert.data.max_length) == (128, 0.9, 512)
     assert bert.train.warmup * bert.train.steps == 10_000 and bert.train.beta2 == 0.999
+
+
+def test_presets_follow_their_papers_or_the_tables_notes_say_how_not(tmp_path):
+    names = "roberta-base", "roberta-large", "modernbert-base", "fast-tiny"
+    study = replace(load_study("nsp", "demo"), arms={name: {"preset": name} for name in names}, tasks={})
+    base, large, modern, fast = (config.train for config in pretraining(study, tmp_path).values())
+    assert (base.clip_norm, base.warmup, large.clip_norm, large.warmup) == (0, 24 / 500, 0, 30 / 500)
+
+    def decay(train):
+        train = replace(train, learning_rate=1.0, warmup=0, decay=0.1)
+        return [learning_rate(train, step, 1000) for step in (899, 900, 925, 999)]
+
+    assert decay(modern) == pytest.approx([1, 1, 0.5, 1 - 0.99**0.5])
+    assert decay(fast) == pytest.approx([1, 1, 0.75, 0.01])
+    planner = planner_of(study, tmp_path)
+    notes = " ".join(read_manifest(write_manifest(planner, planner.cells()))[0]["notes"])
+    assert all(words in notes for words in ("roberta-base", "6e-4", "4e-4", "modernbert-base", "8e-4"))
 
 
 def test_the_ladder_climbs_from_bert_to_the_fast_preset(tmp_path):
