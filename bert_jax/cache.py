@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bert_jax.errors import UserError, naming_a_full_disk
-from bert_jax.storage import atomic, checksum, digest, remove
+from bert_jax.storage import atomic, checksum, digest, refuse_url, remove
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +25,7 @@ def cache_dir(*parts: str) -> Path:
     """A folder of the cache or, if that can't be written, of a stand-in among the temporary files."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "bert_jax")
     root = Path(os.environ.get("BERT_JAX_CACHE") or default)
+    refuse_url(root)
     with contextlib.suppress(OSError, RuntimeError):  # the latter for a user without a home
         return _writable(root.expanduser(), *parts)
     with contextlib.suppress(OSError):

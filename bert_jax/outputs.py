@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bert_jax.cache import file_digest, folder_digest, recall, remember
 from bert_jax.errors import UserError, naming_a_full_disk
-from bert_jax.storage import digest
+from bert_jax.storage import digest, refuse_url
 
 _ATTRIBUTE = "user.bert_jax"
 
@@ -28,6 +28,7 @@ def writing_output(out: Path, source: str, overwrite: bool) -> Iterator[None]:
 
 def refuse_inside(sources: Iterable[str], out: Path) -> None:
     """Refuses an output that the `sources`, which are files, folders or globs, would name once it exists."""
+    refuse_url(out)
     out = out.expanduser()
     for source in sources:
         path = Path(source).expanduser()
@@ -51,6 +52,7 @@ def _matches(pattern: tuple[str, ...], parts: tuple[str, ...]) -> bool:
 
 def refuse_overwrite(out: Path, overwrite: bool) -> None:
     """Passes a file or folder that is new, empty or our own earlier output, and any with `overwrite`."""
+    refuse_url(out)
     path = out.resolve()
     if overwrite or not path.exists() or not (any(path.iterdir()) if path.is_dir() else path.stat().st_size):
         return

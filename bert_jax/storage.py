@@ -5,6 +5,7 @@ import fcntl
 import glob
 import hashlib
 import json
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -12,6 +13,19 @@ from pathlib import Path
 from typing import Any
 
 from bert_jax.errors import UserError
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/+(.*)", re.DOTALL)  # a `Path` keeps only one of the slashes
+
+
+def refuse_url(path: str | Path) -> None:
+    """gs://bucket/run would be the local folder `gs:`, and go with a pre-empted machine."""
+    if url := _URL.fullmatch(str(path)):
+        stray = f" First move {Path(path).absolute()} off this machine." * Path(path).exists()
+        raise UserError(
+            f"{url[1]}://{url[2]} is a URL, and only files and folders can be used. Mount a disk, NFS share "
+            "or bucket that outlives the machine, and give a path in it: a pre-empted run then resumes from "
+            f"there. gcsfuse needs a hierarchical namespace, or --rename-dir-limit=1000.{stray}"
+        )
 
 
 def digest(value: Any) -> str:
@@ -39,6 +53,7 @@ def atomic(path: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def drafting(path: Path) -> Iterator[Path]:
     """Yields an unused path beside `path`, and removes whatever is left there."""
+    refuse_url(path)
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     remove_drafts(path.parent, glob.escape(path.name))

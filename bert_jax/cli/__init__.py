@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -14,13 +15,17 @@ from bert_jax.cli import doctor, evaluators, models, results, retrieval, studies
 from bert_jax.errors import Interrupted, UserError, printable
 from bert_jax.process import tune_process
 from bert_jax.progress import showing
+from bert_jax.storage import refuse_url
 
 
-def _reporting_signals(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer would turn every KeyboardInterrupt into a silent exit with 130."""
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """Refuses a URL for any path. Reports signals: Typer would turn each into a silent exit with 130."""
 
     @functools.wraps(command)
     def run(**options: Any) -> None:
+        for value in options.values():
+            if isinstance(value, Path):
+                refuse_url(value)
         try:
             command(**options)
         except Interrupted as stop:
@@ -43,7 +48,7 @@ for _command in (
     *(models.evaluate, models.predict, models.fill_mask, models.export, retrieval.embed, retrieval.search),
     doctor.doctor,
 ):
-    app.command(_command.__name__.removesuffix("_studies").replace("_", "-"))(_reporting_signals(_command))
+    app.command(_command.__name__.removesuffix("_studies").replace("_", "-"))(_guarded(_command))
 
 
 def main() -> None:

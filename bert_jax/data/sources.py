@@ -17,6 +17,7 @@ from typing import IO, Any, TextIO
 
 from bert_jax.data.limits import bounded_lines
 from bert_jax.errors import UserError
+from bert_jax.storage import refuse_url
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -26,6 +27,7 @@ def find_files(paths: Sequence[str]) -> list[Path]:
     """The files that files, folders and globs name: sorted, each once, and hidden ones only by name."""
     found: dict[Path, Path] = {}
     for path in paths:
+        refuse_url(path)
         name = os.path.expanduser(path)  # noqa: PTH111 (Path would drop a glob's trailing slash)
         matches = [name] if name and Path(name).exists() else glob.glob(name, recursive=True)  # noqa: PTH207
         if not matches:

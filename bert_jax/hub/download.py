@@ -1,6 +1,7 @@
 """Models on the Hugging Face hub, and in its cache."""
 
 import logging
+import re
 from pathlib import Path
 
 from bert_jax import cache, storage
@@ -22,6 +23,14 @@ from bert_jax.hub.folder import (
 
 logger = logging.getLogger(__name__)
 
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+def _split(name: str) -> tuple[str, str]:
+    """The repository and the revision, from OWNER/NAME[@REVISION]."""
+    repository, _, revision = name.partition("@")
+    return repository, revision or "main"
+
 
 def download(name: str, with_weights: bool) -> Path:
     from huggingface_hub import errors
@@ -30,7 +39,11 @@ def download(name: str, with_weights: bool) -> Path:
         return _fetch_files(name, with_weights)
     except errors.GatedRepoError:
         raise UserError(f"{name} is gated. Accept its terms on the hub, then run `hf auth login`.") from None
-    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
+    except errors.RevisionNotFoundError:
+        raise UserError(
+            "{} has no revision {}. Name a commit, tag or branch.".format(*_split(name))
+        ) from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise UserError(
             f"{name!r} is neither a folder nor a model on the Hugging Face hub. "
             "Check the spelling; for a private model, run `hf auth login`."
@@ -47,10 +60,13 @@ def _fetch_files(name: str, with_weights: bool) -> Path:
     """Small files first: the config can spare a large download, and a vocabulary then implies its options."""
     import huggingface_hub
 
-    def fetch(files: list[str]) -> Path:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
+    repository, revision = _split(name)
 
-    listed = [file.rfilename for file in huggingface_hub.model_info(name, timeout=30).siblings or []]
+    def fetch(files: list[str]) -> Path:
+        return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=files))
+
+    found = huggingface_hub.model_info(repository, revision=revision, timeout=30)
+    listed = [file.rfilename for file in found.siblings or []]
     if with_weights and CONFIG not in listed:
         raise UserError(f"{name} has no {CONFIG}. Choose a model in the format of transformers.")
     logger.info("Downloading %s", name)
@@ -77,17 +93,19 @@ def cached(name: str, with_weights: bool) -> Path | None:
     from huggingface_hub import constants
 
     # The cache's layout is documented, and importing the hub's client takes half a second.
-    repository = Path(constants.HF_HUB_CACHE).expanduser() / "--".join(["models", *name.split("/")])
-    if not (reference := repository / "refs" / "main").is_file():
+    repository, revision = _split(name)
+    home = Path(constants.HF_HUB_CACHE).expanduser() / "--".join(["models", *repository.split("/")])
+    if (reference := home / "refs" / revision).is_file():
+        folder = home / "snapshots" / reference.read_text().strip()
+    elif not (_COMMIT.fullmatch(revision) and (folder := home / "snapshots" / revision).is_dir()):
         return None
-    folder = repository / "snapshots" / reference.read_text().strip()
     if not has_vocabulary(folder) or (with_weights and not (has_model(folder) and _has_modules(folder))):
         return None
     if not (folder / "tokenizer_config.json").is_file():
         from huggingface_hub import snapshot_download
 
         try:  # fails if the cached listing shows that it exists: a cased model would be lowercased without it
-            snapshot_download(name, allow_patterns=SIDE_FILES, local_files_only=True)
+            snapshot_download(repository, revision=revision, allow_patterns=SIDE_FILES, local_files_only=True)
         except FileNotFoundError:
             return None
     return folder

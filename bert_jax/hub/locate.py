@@ -22,7 +22,7 @@ from bert_jax.hub.folder import (
 )
 from bert_jax.tokenization import TOKENIZER_FILES
 
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w.-]*)?")
 _PUBLISHED = {
     "bert-tiny": "google/bert_uncased_L-2_H-128_A-2",
     "bert-base": "google-bert/bert-base-uncased",
@@ -68,6 +68,7 @@ def model_digest(folder: Path) -> str:
 
 def _local(name: str, with_weights: bool) -> Path | None:
     """The model's folder on this machine, or None if the name is to be looked up on the hub."""
+    storage.refuse_url(name)
     path = Path(name).expanduser()
     if not name or path.is_file():
         raise UserError(f"{name!r} is not a folder. Give the model's folder, or a Hugging Face name.")

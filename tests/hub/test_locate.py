@@ -28,20 +28,23 @@ class FakeHub:
     def __init__(self, cache):
         self.repository = cache / "models--someone--model"
         self.snapshot = self.repository / "snapshots" / ("a" * 40)
-        self.source, self.error = None, None
+        self.source, self.error, self.revisions = None, None, set()
 
-    def model_info(self, name, **options):
+    def model_info(self, name, revision="main", **options):
+        self.revisions.add((name, revision))
         if self.error:
             raise self.error
         return SimpleNamespace(siblings=[SimpleNamespace(rfilename=name) for name in files(self.source)])
 
-    def snapshot_download(self, name, allow_patterns, local_files_only=False):
+    def snapshot_download(self, name, allow_patterns, revision="main", local_files_only=False):
+        self.revisions.add((name, revision))
         missing = files(self.source) & set(allow_patterns) - self.fetched()
         if local_files_only and missing:
             raise errors.LocalEntryNotFoundError("incomplete")
         self.snapshot.mkdir(parents=True, exist_ok=True)
         (self.repository / "refs").mkdir(exist_ok=True)
-        (self.repository / "refs" / "main").write_text(self.snapshot.name)
+        if revision != self.snapshot.name:
+            (self.repository / "refs" / revision).write_text(self.snapshot.name)
         for file in missing:
             (self.snapshot / file).parent.mkdir(exist_ok=True)
             shutil.copy(self.source / file, self.snapshot / file)
@@ -83,6 +86,15 @@ def test_downloads_only_what_is_needed_then_works_offline(model, hub):
     assert locate(NAME) == locate_tokenizer(NAME) == hub.snapshot
 
 
+@pytest.mark.parametrize("revision", ["v1.0", "b" * 40])
+def test_a_revision_is_kept_apart_from_the_newest(model, hub, revision):
+    newest, hub.snapshot, hub.revisions = locate(NAME), hub.snapshot.with_name("b" * 40), set()
+    assert locate(f"{NAME}@{revision}") == hub.snapshot and hub.revisions == {(NAME, revision)}
+    hub.error = AssertionError("asked the network")
+    assert locate(f"{NAME}@{revision}") == locate_tokenizer(f"{NAME}@{revision}") == hub.snapshot
+    assert locate(NAME) == newest != hub.snapshot
+
+
 @pytest.mark.parametrize(
     "lost", [*sorted(SMALL_FILES), "model-1.safetensors", "model.safetensors.index.json"]
 )
@@ -122,6 +134,7 @@ def test_pickles_are_refused(model, hub):
     ("error", "message"),
     [
         (errors.RepositoryNotFoundError("404", response=Mock(headers={})), "Check the spelling"),
+        (errors.RevisionNotFoundError("404", response=Mock(headers={})), "has no revision"),
         (errors.GatedRepoError("403", response=Mock(headers={})), "Accept its terms"),
         (errors.OfflineModeIsEnabled("offline"), "Check the name and the network"),
         (errors.HTTPError("No route\nto host"), r"failed \(No route\)"),

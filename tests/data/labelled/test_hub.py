@@ -85,3 +85,16 @@ def test_the_bundled_studies_copy_of_conll_gets_its_tags_names(publish):
     publish(task["train"].split(":")[1], "default", {"train": [row]})
     [record] = read_tagged(task["train"], Columns())
     assert " ".join(record.tags) == "O B-PER I-PER B-ORG I-ORG B-LOC I-LOC B-MISC I-MISC"
+
+
+def test_a_revision_reaches_the_hub(monkeypatch):
+    asked, rows = [], [{"sentence": "a", "label": 0}, {"sentence": "b", "label": 1}]
+
+    def load_dataset(repository, config, split, revision, streaming):
+        asked.append((repository, config, split, revision))
+        return datasets.Dataset.from_list(rows)
+
+    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+    read_glue("sst2", "hf:nyu-mll/glue@v1", "dev", Columns())
+    read_texts("hf:nyu-mll/glue/sst2@v1:validation", Columns(), "classify")
+    assert asked == [("nyu-mll/glue", "sst2", "validation", "v1")] * 2
