@@ -8,15 +8,20 @@ demo: install
 
 install: .venv/.installed
 
+# `make test BIN=other-venv/bin` takes that environment as it is, for instance with the newest JAX.
+DEV := $(if $(filter .venv/bin,$(BIN)),.venv/.dev)
+
 # The tests' models are toys, so compiling is nearly all of their time. XLA's older code generator takes a
-# third as long, and all the tests' processes share their compilations.
-QUICKLY := JAX_DISABLE_MOST_OPTIMIZATIONS=1 XLA_FLAGS=--xla_cpu_use_fusion_emitters=false \
+# third as long, and all the tests' processes share their compilations. From jax 0.11 on, its flag is fatal.
+OLDER_GENERATOR = $(shell $(BIN)/python -c 'from jaxlib.version import __version_info__ as version; \
+	print("--xla_cpu_use_fusion_emitters=false" * (version < (0, 11)))')
+QUICKLY = JAX_DISABLE_MOST_OPTIMIZATIONS=1 XLA_FLAGS=$(OLDER_GENERATOR) \
 	JAX_COMPILATION_CACHE_DIR="$(CURDIR)/.pytest_cache/compiled" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0.1
 
-test: .venv/.dev
+test: $(DEV)
 	$(QUICKLY) $(BIN)/pytest -q -n 2 --dist loadfile $(PYTEST_FLAGS)
 
-system: .venv/.dev
+system: $(DEV)
 	$(QUICKLY) $(BIN)/pytest -q -n 2 --dist loadgroup -m system $(PYTEST_FLAGS)
 
 lint: .venv/.dev

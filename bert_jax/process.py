@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import importlib.util
 import os
 import platform
 import re
@@ -27,16 +28,22 @@ def tune_process() -> None:
     gc.set_threshold(50_000)
 
 
+def tune_worker() -> None:
+    """For one of several processes that share a cache. Each would write XLA's autotuning folder."""
+    _set_default("jax_persistent_cache_enable_xla_caches", "none")
+    tune_process()
+
+
+def _set_default(option: str, value: Any) -> None:
+    if option.upper() not in os.environ:
+        os.environ[option.upper()] = str(value)
+        if "jax" in sys.modules:
+            sys.modules["jax"].config.update(option, value)
+
+
 def _keep_compiled() -> None:
-    options = {
-        "jax_compilation_cache_dir": str(cache_dir("compiled")),
-        "jax_persistent_cache_min_compile_time_secs": 0.1,
-    }
-    for name, value in options.items():
-        if name.upper() not in os.environ:
-            os.environ[name.upper()] = str(value)
-            if "jax" in sys.modules:
-                sys.modules["jax"].config.update(name, value)
+    _set_default("jax_compilation_cache_dir", str(cache_dir("compiled")))
+    _set_default("jax_persistent_cache_min_compile_time_secs", 0.1)
     _mend_compiled(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]))
 
 
@@ -64,4 +71,13 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         # Other threads' arenas map anything over 64 MB afresh, whatever the settings above.
-        mallopt(_M_ARENA_MAX, 1)
+        # An accelerator's buffers are not here, and the threads that feed it would queue for one arena.
+        if _computes_on_the_cpu():
+            mallopt(_M_ARENA_MAX, 1)
+
+
+def _computes_on_the_cpu() -> bool:
+    """As far as can be told before JAX starts."""
+    if platforms := os.environ.get("JAX_PLATFORMS"):
+        return platforms.startswith("cpu")
+    return not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))

@@ -1,5 +1,7 @@
 """Runs jobs on several processes over loopback. As a program, it is one of those processes."""
 
+import contextlib
+import io
 import json
 import os
 import signal
@@ -9,9 +11,11 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import jax
 import pytest
 
 import bert_jax
+from bert_jax.cli import app
 from bert_jax.errors import Interrupted, UserError
 from bert_jax.training.monitor import Monitor
 from tests.corpora import TINY_RUN
@@ -29,6 +33,11 @@ def pretraining(corpus, out, settings=None, **faults):
     """A job. `faults` says what befalls `host0` or `host1` after step 5."""
     given = {"corpus": str(corpus), "model": "bert-tiny", "out": str(out)}
     return given | {"settings": SETTINGS | (settings or {}), "faults": faults}
+
+
+def command(folder, *arguments, **faults):
+    """A job that gives what the command printed."""
+    return {"folder": str(folder), "arguments": list(map(str, arguments)), "faults": faults}
 
 
 def start(jobs, scratch, processes, devices):
@@ -88,12 +97,33 @@ def _do(job):
 
     with mock.patch.object(Monitor, "show", faulty):
         try:
+            if "arguments" in job:
+                return _printed(**job)
             return (bert_jax.finetune if "task" in job else bert_jax.pretrain)(**job)
         except (UserError, Interrupted) as error:
             return f"{type(error).__name__}: {error}"
 
 
+def _printed(folder, arguments):
+    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
+        try:
+            app(arguments, standalone_mode=False)
+        except SystemExit as ending:
+            print(f"Exit: {ending.code}")
+    return printed.getvalue()
+
+
+def _join_as_a_pod(*, initialize=jax.distributed.initialize, **options):
+    """There, the devices number the hosts in another order than the coordinator does."""
+    initialize(**options)
+    state = jax._src.distributed.global_state
+    with mock.patch.object(state, "process_id", (state.process_id + 1) % state.num_processes):
+        jax.devices()
+    assert jax.process_index() != state.process_id
+
+
 if __name__ == "__main__":
+    jax.distributed.initialize = _join_as_a_pod
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # as in a study's workers
     Path(sys.argv[2]).write_text(
         json.dumps({name: _do(job) for name, job in json.loads(sys.argv[1]).items()})

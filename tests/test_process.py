@@ -1,6 +1,12 @@
 import os
 import subprocess
 import sys
+from importlib.machinery import ModuleSpec
+from types import SimpleNamespace
+
+import pytest
+
+from bert_jax import process
 
 SCRIPT = """
 import errno, os, pathlib
@@ -28,3 +34,14 @@ def test_a_half_written_compilation_is_replaced_without_a_word(tmp_path):
     settings = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     ended = subprocess.run([sys.executable, "-c", SCRIPT], env=os.environ | settings, capture_output=True)
     assert not ended.returncode and not ended.stderr, ended.stderr.decode()
+
+
+@pytest.mark.parametrize(("platforms", "is_limited"), [("", False), ("tpu,cpu", False), ("cpu", True)])
+def test_only_a_process_that_computes_on_the_cpu_has_one_arena(monkeypatch, platforms, is_limited):
+    options = {}
+    monkeypatch.setenv("JAX_PLATFORMS", platforms)
+    monkeypatch.setitem(sys.modules, "libtpu", SimpleNamespace(__spec__=ModuleSpec("libtpu", None)))
+    monkeypatch.setattr(process.platform, "libc_ver", lambda: ("glibc", ""))
+    monkeypatch.setattr(process.ctypes, "CDLL", lambda name: SimpleNamespace(mallopt=options.__setitem__))
+    process.keep_freed_memory()
+    assert options and (process._M_ARENA_MAX in options) == is_limited

@@ -38,9 +38,11 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=2,batch_sched_delay=0
 KillWait=10
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=2
+GresTypes=gpu
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:toy:1
 PartitionName=main Nodes=localhost Default=YES State=UP
 CONF
+echo "Name=gpu Type=toy File=/dev/null" > "$state/gres.conf"
 
 mungekey --create --keyfile "$state/munge.key"
 munged --foreground --force --key-file "$state/munge.key" --socket "$state/munge.socket" \

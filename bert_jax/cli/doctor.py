@@ -39,7 +39,6 @@ def doctor(
     if (platforms := os.environ.get("JAX_PLATFORMS")) and "cpu" not in platforms:
         jax.config.update("jax_platforms", f"{platforms},cpu")  # for the reference
     with hosts.joined(), contextlib.ExitStack() as held:
-        model, config = timed_config(model, options.overrides(assignments, precision))
         draft = hosts.ask_writer(
             lambda: held.enter_context(tempfile.TemporaryDirectory("", ".doctor-", folder))
         )
@@ -50,6 +49,7 @@ def doctor(
             "Devices",
             f"{report['devices']} on {hosts.count()} host(s), {' '.join(report['runtime'].split())}",
         )
+        model, config = timed_config(model, options.overrides(assignments, precision))
 
         report["checks"] = []
         for checks in (check_steps, lambda: [check_checkpoint(Path(draft, "checked"))]):

@@ -35,7 +35,7 @@ def pending(runs: Iterable[RunSpec]) -> list[RunSpec]:
     unique: dict[Path, RunSpec] = {}
     for run in runs:
         unique.setdefault(run.folder, run)
-    return [run for run in unique.values() if _is_open(run)]
+    return [run for run in unique.values() if is_open(run)]
 
 
 def run_locally(
@@ -128,7 +128,7 @@ def _run_in_worker(runs: list[RunSpec], most: int | None) -> None:
         os._exit(1)
 
 
-def _is_open(run: RunSpec) -> bool:
+def is_open(run: RunSpec) -> bool:
     doomed = run.parent is not None and RunFolder(run.parent).failure()
     return not doomed and not RunFolder(run.folder).has_ended()
 
@@ -157,7 +157,7 @@ def _take(wanted: list[RunSpec], waiting: list[RunSpec]) -> Iterator[tuple[RunSp
     for run in _startable(wanted):
         if lock := RunFolder(run.folder).reserve():
             waiting.remove(run)
-            if _is_open(run):
+            if is_open(run):
                 yield run, lock
             else:
                 lock.release()

@@ -1,10 +1,12 @@
 """Sends a study's runs to Slurm through submitit, one job each."""
 
+import contextlib
 import logging
 import os
 import shlex
 import signal
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from filelock import FileLock
 from submitit.core.utils import FailedJobError
 
 from bert_jax.errors import Interrupted, UserError
-from bert_jax.process import tune_process
+from bert_jax.process import tune_worker
 from bert_jax.progress import showing
 from bert_jax.runs.execute import execute
 from bert_jax.runs.spec import RunSpec
@@ -22,6 +24,7 @@ from bert_jax.snapshot import PACKAGE
 from bert_jax.studies.executor import pending
 from bert_jax.studies.slurm_file import Cluster, Resources
 from bert_jax.studies.slurm_queue import JOBS, job_name, queued_jobs
+from bert_jax.training import hosts
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +32,9 @@ _NOTICE_SECONDS = 120  # before the time limit, to checkpoint in
 _MOST_REQUEUES = 1000
 _LONGEST_GRACE_SECONDS = 600
 _LONGEST_PAUSE_SECONDS = 60
+# How sbatch reaches the cluster, and the user's defaults for it. No allocation is described by these.
+_FOR_SBATCH = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
+_OF_AN_ALLOCATION = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 
 
 def submit(runs: list[RunSpec], cluster: Cluster, out: Path) -> None:
@@ -87,7 +93,6 @@ def _submit(run: RunSpec, resources: Resources, out: Path, after: str | None) ->
         "account": resources.account,
         "qos": resources.qos,
         "constraint": resources.constraint,
-        "gpus_per_node": resources.gpus,
         "mem": resources.memory_gb and f"{resources.memory_gb}GB",
         "dependency": after and f"afterok:{after}",
     }
@@ -98,21 +103,34 @@ def _submit(run: RunSpec, resources: Resources, out: Path, after: str | None) ->
         time=resources.minutes,
         nodes=resources.nodes,
         ntasks_per_node=resources.processes,
-        cpus_per_task=resources.cpus,
+        cpus_per_task=resources.process_cpus,
         signal_delay_s=_NOTICE_SECONDS,
         stderr_to_stdout=True,
         setup=[*resources.setup, exports],
         # Some releases of srun don't inherit the job's CPUs.
-        srun_args=["--kill-on-bad-exit=1", f"--cpus-per-task={resources.cpus}"],
-        additional_parameters={"requeue": True, "kill-on-invalid-dep": "yes"} | resources.options,
+        srun_args=["--kill-on-bad-exit=1", f"--cpus-per-task={resources.process_cpus}"],
+        additional_parameters={"requeue": True, "kill_on_invalid_dep": "yes"} | resources.sbatch_options,
         **{name: value for name, value in optional.items() if value},
     )
     try:
-        return executor.submit(_Task(run, resources.gpus // resources.processes)).job_id
+        with _outside_any_allocation():
+            return executor.submit(_Task(run, resources.gpus // resources.processes)).job_id
     except FailedJobError as error:
         raise UserError(
             f"Slurm refused the job for {run.title}: {str(error).strip()} Run again to submit the rest."
         ) from None
+
+
+@contextlib.contextmanager
+def _outside_any_allocation() -> Iterator[None]:
+    """A job would inherit the memory and CPU binding of the one that submits it, and die or crawl."""
+    if "SLURM_JOB_ID" not in os.environ:
+        yield
+        return
+    kept = {name: value for name, value in os.environ.items() if name.startswith(_FOR_SBATCH)}
+    with submitit.helpers.clean_env(_OF_AN_ALLOCATION):
+        os.environ.update(kept)
+        yield
 
 
 @dataclass(frozen=True)
@@ -124,7 +142,11 @@ class _Task:
 
     def __call__(self) -> None:
         os.environ.update(host_environment(submitit.JobEnvironment(), self.gpus))
-        tune_process()
+        tune_worker()
+        from bert_jax.training.devices import require_gpus
+
+        with hosts.joined():
+            require_gpus(self.gpus)
         try:
             with showing():
                 execute(self.run, self.run.folder, self.run.title)

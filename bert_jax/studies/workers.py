@@ -4,16 +4,18 @@ import contextlib
 import logging
 import logging.handlers
 import multiprocessing
+import operator
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
 from typing import Any
 
 from bert_jax.data.workers import follow_parent
 from bert_jax.errors import Interrupted, UserError
-from bert_jax.process import tune_process
+from bert_jax.process import tune_worker
 
 logger = logging.getLogger(__name__)
 
@@ -30,16 +32,28 @@ def share_a_gpu(environments: list[Environment]) -> bool:
     return any(_MEMORY_FRACTION in environment for environment in environments)
 
 
-def device_platforms(leave_memory: bool) -> list[str]:
-    """With `leave_memory`, this process takes GPU memory only as it needs it, and leaves it to workers."""
+def visible_gpus() -> int:
+    """At most so many. Asking JAX would open them all."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return len(visible.replace(",", " ").split())
+    return len(list(Path("/dev").glob("nvidia[0-9]*")))
+
+
+@contextlib.contextmanager
+def calling(apart: bool) -> Iterator[Callable[..., Any]]:
+    """Yields `call(function, *arguments)`. Calls made `apart` share a process, whose end frees its GPUs."""
+    with start_workers([{_PREALLOCATE: "false"}] * apart) as pool:
+        yield (lambda *given: pool.submit(*given).result()) if pool else operator.call
+
+
+def device_platforms() -> list[str]:
+    """Of this host's devices."""
     import jax
 
-    if ours := leave_memory and _PREALLOCATE not in os.environ:
-        os.environ[_PREALLOCATE] = "false"
-    platforms = [device.platform for device in jax.devices()]
-    if ours:
-        del os.environ[_PREALLOCATE]
-    return platforms
+    from bert_jax.training.devices import require_allotted
+
+    require_allotted()
+    return [device.platform for device in jax.local_devices()]
 
 
 def worker_environments(
@@ -122,4 +136,4 @@ def _start_worker(log: Any, unused: Any, parent: int) -> None:
     package = logging.getLogger("bert_jax")
     package.setLevel(logging.INFO)
     package.handlers, package.propagate = [logging.handlers.QueueHandler(log)], False
-    tune_process()
+    tune_worker()

@@ -66,7 +66,7 @@ class Checkpoints:
         """The newest sound checkpoint, if there is one. It has the form of `structure()`."""
         if (step := hosts.ask_writer(self.newest_sound)) is None:
             return None
-        arrays = _checkpointer(hosts.index()).restore(self.folder / str(step) / "state")
+        arrays = _checkpointer().restore(self.folder / str(step) / "state")
         like = structure()
         state = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in _by_name(like)])
         return state, read_json(self.folder / str(step) / _RECORD)["progress"]
@@ -129,7 +129,7 @@ def _by_name(state: State) -> dict[str, Any]:
 
 def _save_arrays(path: Path, arrays: dict[str, Any]) -> None:
     """Orbax raises a failed write's error. It would also log it, and print a traceback for each array."""
-    checkpointer, log, report = _checkpointer(0), logging.getLogger("absl"), sys.unraisablehook
+    checkpointer, log, report = _checkpointer(), logging.getLogger("absl"), sys.unraisablehook
 
     def is_news(record: logging.LogRecord) -> bool:
         return not record.exc_info
@@ -147,10 +147,11 @@ def _save_arrays(path: Path, arrays: dict[str, Any]) -> None:
     sys.unraisablehook = report  # not after a failure, when other arrays are still on their way
 
 
-def _checkpointer(host: int) -> Any:
+def _checkpointer() -> Any:
     """One that waits for no other host. Orbax is slow to import, so a run that saves nothing never does."""
     import orbax.checkpoint as ocp
 
+    host = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     return ocp.Checkpointer(
         ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone

@@ -23,6 +23,7 @@ _POLL_MILLISECONDS = 500
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 # How long a host that ends waits for the others. Past it, JAX ends them all.
 _PARTING = {"shutdown_timeout_seconds": 60}
+_SHARED_AUTOTUNING = "--xla_gpu_shard_autotuning"
 _run_numbers = itertools.count()
 
 
@@ -100,6 +101,16 @@ def together(store: Any, index: int, count: int) -> Iterator[None]:
         _team.reset(token)
 
 
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """In the block, this host talks to no other, and so may make calls that they don't."""
+    token = _team.set(None)
+    try:
+        yield
+    finally:
+        _team.reset(token)
+
+
 def count() -> int:
     return team.count if (team := _team.get()) else 1
 
@@ -124,7 +135,10 @@ def meet() -> None:
 
 def ask_writer(question: Callable[[], Value]) -> Value:
     """Only the writer calls `question`, and all get its answer: others may see the folder late."""
-    answer: Any = question() if writes() else None
+    answer: Any = None
+    if writes():
+        with alone():
+            answer = question()
     return gather(answer)[0]
 
 
@@ -143,15 +157,25 @@ def joined() -> contextlib.AbstractContextManager[None]:
     if (options := joining_options(os.environ)) is None and "jax" not in sys.modules:
         return contextlib.nullcontext()
     import jax
-    from jax._src.distributed import global_state as state  # JAX has no public name for the client
 
     if options is not None and not jax.distributed.is_initialized():
         # That service would swallow SIGTERM outside training, where it should end the process.
         jax.config.update("jax_enable_preemption_service", False)
+        # A host that finds a program in its own cache would leave the others waiting for its share.
+        if _SHARED_AUTOTUNING not in (flags := os.environ.get("XLA_FLAGS", "")):
+            os.environ["XLA_FLAGS"] = f"{flags} {_SHARED_AUTOTUNING}=false".strip()
         jax.distributed.initialize(**options)
-    if state.client is None or state.num_processes == 1:
+    if not jax.distributed.is_initialized():
         return contextlib.nullcontext()
-    return together(state.client, state.process_id, state.num_processes)
+    from jax._src.distributed import global_state as state  # JAX has no public name for the client
+
+    if state.num_processes != jax.process_count():
+        raise UserError(
+            f"{state.num_processes} processes joined, but JAX sees the devices of {jax.process_count()}. "
+            "Run the command once on each host of one pod or job."
+        )
+    # On a TPU pod, the devices number the hosts in another order than the coordinator does.
+    return together(state.client, jax.process_index(), jax.process_count())
 
 
 def joining_options(environment: Mapping[str, str]) -> dict[str, Any] | None:

@@ -18,18 +18,23 @@ from bert_jax.config.spec import EncoderSpec
 from bert_jax.data.packing import Batch
 from bert_jax.errors import UserError
 from bert_jax.training import hosts
+from bert_jax.training.devices import require_allotted
 from bert_jax.training.groups import MOST_RUNS
 from bert_jax.training.optimizers import Optimizer
 from bert_jax.training.step import Loss, Metrics, State, StepInputs, train_step
 
 _AXIS = "devices"
 _BYTES_PER_WEIGHT = 20  # itself, two moments, a micro-batch's gradient and the step's
+# From jax 0.12 on, a GPU's limit is all of its memory, some of which CUDA's libraries take.
+_USABLE_MEMORY = 0.9
 
 
 def check_devices(config: TrainConfig) -> None:
+    require_allotted()
     if config.parallel == "pmap" and jax.process_count() > 1:
         raise UserError("train.parallel=pmap runs on one host. Set train.parallel=jit.")
-    check_batch_size(config, jax.device_count())
+    # A pod may have more devices than a fine-tuning step has examples. Those without a row then idle.
+    check_batch_size(config, jax.local_device_count())
 
 
 def run_bytes(spec: EncoderSpec, length: int, step_tokens: float, precision: PrecisionChoice) -> float:
@@ -44,7 +49,7 @@ def runs_that_fit(spec: EncoderSpec, length: int, step_tokens: float, precision:
     device = jax.local_devices()[0]
     memory = 0 if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit", 0)
     each = run_bytes(spec, length, step_tokens / jax.device_count(), precision)
-    return max(1, min(MOST_RUNS, int(memory // each)))
+    return max(1, min(MOST_RUNS, int(_USABLE_MEMORY * memory // each)))
 
 
 class JitStep:

@@ -1,11 +1,14 @@
 """Several hosts beyond the plain pretraining of tests/runs/test_hosts.py."""
 
+import json
+
 import pytest
 
 from bert_jax.runs.folder import RunFolder
 from tests.corpora import write_stories
-from tests.hosts import assert_same_losses, pretraining, run, start, without_rates
+from tests.hosts import assert_same_losses, command, pretraining, run, start, without_rates
 from tests.tasks.planted import PROBLEMS, SETTINGS, encoder, rows, write
+from tests.toy_study import write_toy_study
 
 pytestmark = pytest.mark.acceptance
 
@@ -57,3 +60,26 @@ def test_a_killed_host_ends_the_other(tmp_path):
     assert not RunFolder(tmp_path / "run").busy()
     run({"job": pretraining(corpus, tmp_path / "run")}, tmp_path, processes=1)
     assert RunFolder(tmp_path / "run").state() == "finished"
+
+
+def test_doctor_on_three_hosts(tmp_path):
+    small = "--model=bert-tiny", "--set=tokenizer.vocab_size=64", "--set=data.max_length=8"
+    printed = run({"job": command(tmp_path, "doctor", "--json", *small)}, tmp_path, processes=3)["job"]
+    for report in map(json.loads, printed):
+        assert report["hosts"] == 3 and [check["passed"] for check in report["checks"]] == [True] * 3
+
+
+def test_a_study_that_goes_by_its_results_on_three_hosts(tmp_path):
+    """It times its arms, may add seeds, and scores without training. Then some of its runs diverge."""
+    home = write_toy_study(tmp_path, documents=200, **{"train.steps": 6, "model.num_layers": 1})
+    more = 'study.equal, study.tasks["swaps"] = "time", {"task": "swapped-words"}'
+    study = (home / "rates.py").read_text().replace("    return", f"    {more}\n    return")
+    (home / "rates.py").write_text(study)
+    jobs = {
+        "staged": command(home, "run", "rates.py", "--seeds=auto", "--max-seeds=4", "--out=staged"),
+        "diverged": command(home, "run", "rates.py", "--seeds=1", "--set=finetune.train.learning_rate=1e38"),
+    }
+    printed = run(jobs, home, processes=3, devices=1)
+    assert len(set(printed["staged"])) == 1 and "swaps/" in printed["staged"][0]
+    assert len(list(home.glob("staged/timing/*/result.json"))) == 2
+    assert all("some runs diverged" in text for text in printed["diverged"])

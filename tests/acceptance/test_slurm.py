@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.commands import launch, start, wait_for
+from tests.commands import LAUNCH, launch, start, wait_for
 from tests.toy_study import table_rows, write_toy_study
 
 pytestmark = [
@@ -72,3 +72,21 @@ def test_slurms_refusal_is_passed_on(tmp_path):
     refused = launch(home, *RUN, "--slurm", "cluster.toml")
     assert refused.returncode == 1 and "invalid partition" in refused.stderr.lower()
     assert "Traceback" not in refused.stderr
+
+
+def test_a_job_whose_gpu_jax_does_not_see_stops_at_once(tmp_path):
+    home = write_toy_study(tmp_path)
+    (home / "cluster.toml").write_text('gpus = 1\ngpu_type = "toy"\ncpus = 1\ntime = 30\n')
+    failed = launch(home, *RUN, "--out", "out", "--slurm", "cluster.toml")
+    assert "failed or were cancelled" in failed.stderr and not list(home.glob("out/*/*/config.json"))
+    logs = [log.read_text() for log in home.glob("out/jobs/*/*_log.out")]
+    assert logs and all("given 1 GPU(s), but JAX sees 0" in log for log in logs)
+
+
+def test_a_study_is_submitted_from_inside_an_allocation(tmp_path):
+    home = write_toy_study(tmp_path)
+    (home / "cluster.toml").write_text('cpus = 1\ntime = 30\nsetup = ["env > inherited"]\n')
+    inside = ["srun", "--cpus-per-task=1", "--cpu-bind=mask_cpu:1", *LAUNCH]
+    done = launch(home, *RUN, "--tasks=", "--slurm", "cluster.toml", program=inside)
+    assert done.returncode == 0 and "mlm_loss" in done.stdout, done.stderr
+    assert "SLURM_CPU_BIND" not in (home / "inherited").read_text()

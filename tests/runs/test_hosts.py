@@ -1,9 +1,15 @@
+import os
+import sys
+
+import jax
 import pytest
 
+import bert_jax
 from bert_jax.errors import UserError
+from bert_jax.training import hosts
 from bert_jax.training.hosts import joining_options
 from tests.corpora import write_stories
-from tests.hosts import assert_same_losses, losses, pretraining, run
+from tests.hosts import SETTINGS, assert_same_losses, losses, pretraining, run
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +79,41 @@ def test_explicit_settings_never_ask_a_cluster():
     for name, value in [("COORDINATOR", ""), ("PROCESSES", ""), ("PROCESS_ID", "2"), ("LOCAL_DEVICES", "a")]:
         with pytest.raises(UserError, match=f"BERT_JAX_{name}"):
             joining_options(given | {f"BERT_JAX_{name}": value})
+
+
+def test_a_host_that_sees_a_pod_and_has_not_joined_it_trains_nothing(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 4)
+    with pytest.raises(UserError, match=r"devices of 4 hosts.*BERT_JAX_COORDINATOR=auto"):
+        bert_jax.pretrain(corpus, "bert-tiny", tmp_path / "run", settings=SETTINGS)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_job_with_gpus_that_jax_does_not_see_trains_only_if_told_to(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_GPUS_ON_NODE", "2")
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"given 2 GPU.*JAX sees 0"):
+        patch.delenv("JAX_PLATFORMS")
+        bert_jax.pretrain(corpus, "bert-tiny", tmp_path / "run", settings=SETTINGS)
+    assert not list(tmp_path.iterdir())
+    assert "mlm_loss" in bert_jax.pretrain(corpus, "bert-tiny", tmp_path / "run", settings=SETTINGS)
+
+
+def test_one_host_needs_no_private_module_of_jax(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax._src.distributed", None)
+    with hosts.joined():
+        assert hosts.count() == 1
+
+
+@pytest.mark.parametrize(
+    ("own", "flags"),
+    [
+        ("--xla_dump_to=x", ["--xla_dump_to=x", "--xla_gpu_shard_autotuning=false"]),
+        ("--xla_gpu_shard_autotuning=true", ["--xla_gpu_shard_autotuning=true"]),
+    ],
+)
+def test_no_host_waits_for_anothers_autotuning(monkeypatch, own, flags):
+    seen = []
+    monkeypatch.setenv("XLA_FLAGS", own)
+    monkeypatch.setattr(hosts, "joining_options", lambda environment: {})
+    monkeypatch.setattr(jax.distributed, "initialize", lambda: seen.extend(os.environ["XLA_FLAGS"].split()))
+    hosts.joined()
+    assert seen == flags

@@ -116,8 +116,9 @@ def test_as_many_runs_go_together_as_the_memory_holds(monkeypatch):
 
     assert runs_that_fit(EncoderSpec(), 128, 0, "auto") == 1  # a CPU
     # BERT-base has 108 million weights in its blocks and its table.
-    assert [fit(1, 0), fit(22, 0), fit(11, 0)] == [1, 10, 5]
-    assert 1 < fit(22, 2048) < 10 and fit(22, 10**6) <= 2
+    # That is 2.2 GB for a run. A limit may be the whole card's memory, so a tenth of it stays free.
+    assert [fit(1, 0), fit(22, 0), fit(13, 0)] == [1, 9, 5]
+    assert 1 < fit(22, 2048) < 9 and fit(22, 10**6) <= 2
 
 
 @pytest.mark.parametrize(
