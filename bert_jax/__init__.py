@@ -10,13 +10,25 @@ from bert_jax import snapshot as snapshot  # now, before any other module can be
 from bert_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from bert_jax.api import evaluate, finetune, pretrain, probe
+    from bert_jax.api import dry_run, evaluate, finetune, pretrain, probe, run
     from bert_jax.inference import Model, load
     from bert_jax.process import tune_process
     from bert_jax.results.api import table
 
 __version__ = snapshot.VERSION
-__all__ = ["Model", "UserError", "evaluate", "finetune", "load", "pretrain", "probe", "table", "tune_process"]
+__all__ = [
+    "Model",
+    "UserError",
+    "dry_run",
+    "evaluate",
+    "finetune",
+    "load",
+    "pretrain",
+    "probe",
+    "run",
+    "table",
+    "tune_process",
+]
 
 _MODULES = {"Model": "inference", "load": "inference", "table": "results.api", "tune_process": "process"}
 

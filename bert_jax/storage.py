@@ -33,6 +33,10 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def checksum_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def checksum(path: Path) -> str:
     """A hash of the file's bytes, read afresh."""
     with path.open("rb") as file:

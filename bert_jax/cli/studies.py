@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -31,6 +30,12 @@ def run(
     ] = None,
     arms: Annotated[str | None, Option(metavar="A,B", help="Run only these arms.")] = None,
     tasks: Annotated[str | None, Option(metavar="A,B", help="Run only these downstream tasks.")] = None,
+    snapshot_tasks: Annotated[
+        str | None, Option(metavar="A,B", help="The tasks that score snapshots. By default all.")
+    ] = None,
+    branch_at: Annotated[
+        str | None, Option(metavar="SHARE", help="Arms share the first arm's run up to there, or its decay.")
+    ] = None,
     out: Annotated[Path | None, Option(help="By default runs/<study>-<scale>.")] = None,
     data_dir: Annotated[Path | None, Option(help="Local copies of the study's hub data sets.")] = None,
     corpus: Annotated[list[str] | None, Option(help="Pretrain on your own text.")] = None,
@@ -55,50 +60,48 @@ def run(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Run every arm and seed of a study that is not finished, then print its table."""
-    from bert_jax.data.labelled import Columns
-    from bert_jax.results.running import forecast_study, run_in_stages
-    from bert_jax.studies import planning
-    from bert_jax.studies.launcher import Launcher
-    from bert_jax.studies.loading import load_study, with_seed_rule
-    from bert_jax.studies.manifest import check_folder
-    from bert_jax.studies.public_data import with_local_data
-    from bert_jax.studies.slurm_file import read_slurm_file
-    from bert_jax.studies.status import run_states
+    from bert_jax.results.running import forecast_study, run_study
+    from bert_jax.studies.loading import load_study
+    from bert_jax.studies.manifest import read_manifest, with_earlier_runs
+    from bert_jax.studies.request import Request
+    from bert_jax.studies.status import entries, state_of
 
     if more and not corpus:
         raise UserError(f"Unexpected argument {more[0]!r}. To pretrain on it, put --corpus before it.")
-    if ((workers or together) and slurm) or not (wait or slurm):
-        raise UserError("--workers and --together are for this machine, --no-wait for --slurm. Drop one.")
-    whole = with_seed_rule(load_study(name, scale), seeds, max_seeds)
-    overrides = options.overrides(assignments, precision)
-    overrides |= {"corpus": (*corpus, *(more or ()))} if corpus else {}
-    planning.refuse_varied(whole, overrides)
-    if seeds and whole.seeds > 1 and not any(map(planning.has_seeds, whole.arms.values())):
-        raise UserError("This study pretrains nothing, so it has no --seeds. Use --finetune-seeds.")
-    if data_dir is not None:
-        whole = with_local_data(whole, data_dir)
-    whole = replace(whole, finetune_seeds=finetune_seeds or whole.finetune_seeds)
-    study = planning.select(whole, _names(arms), _names(tasks))
-    out = out or Path("runs", f"{study.name}-{scale}")
-    check_folder(out, study)
-    columns = Columns(text=text, encoding=encoding)
-    planner = planning.Planner(study, whole, out, overrides, columns, dry_run, reuse)
-    command = shlex.join(["bert-jax", *sys.argv[1:]])
-    launcher = Launcher(planner, command, workers, read_slurm_file(slurm) if slurm else None, together)
+    request = Request(
+        scale=scale,
+        out=out,
+        seeds=seeds,
+        max_seeds=max_seeds,
+        finetune_seeds=finetune_seeds,
+        arms=arms,
+        tasks=tasks,
+        snapshot_tasks=snapshot_tasks,
+        branch_at=branch_at,
+        data_dir=data_dir,
+        corpus=corpus and (*corpus, *(more or ())),
+        text=text,
+        encoding=encoding,
+        settings=options.overrides(assignments, precision),
+        workers=workers,
+        together=together,
+        slurm=slurm,
+        wait=wait,
+        reuse=reuse,
+        dry_run=dry_run,
+    )
+    launcher = request.launcher(load_study(name, scale), shlex.join(["bert-jax", *sys.argv[1:]]))
     if dry_run:
         print(printable(forecast_study(launcher)))
         return
-    manifest = run_in_stages(launcher, wait) if study.points or study.looks else launcher.launch(wait)
+    manifest = run_study(launcher, wait)
     if not wait:
         status(manifest)
         return
-    table([manifest])
-    if any(state == "diverged" for _, _, _, state, _ in run_states(manifest, ask_slurm=False)):
+    table([with_earlier_runs(manifest)])
+    if any(state_of(entry.path) == "diverged" for entry in entries(*read_manifest(manifest))):
+        out = launcher.planner.out
         raise UserError(f"some runs diverged. `status {out}` lists them; try a lower train.learning_rate.")
-
-
-def _names(listed: str | None) -> list[str] | None:
-    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
 
 
 def list_studies() -> None:
@@ -109,10 +112,10 @@ def list_studies() -> None:
 
 
 def status(folder: Folder) -> None:
-    """Show the state of each run of a study."""
-    from bert_jax.studies.status import run_states
+    """Show each run of a study: its state, its score and the settings that vary."""
+    from bert_jax.results.runs import status_rows
 
-    print(aligned([["arm", "seed", "stage", "state", "folder"], *run_states(folder)]))
+    print(aligned(status_rows(folder)))
 
 
 def cancel(folder: Folder) -> None:

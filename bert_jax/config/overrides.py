@@ -45,6 +45,11 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
     return overrides
 
 
+def same_keys(key: str) -> set[str]:
+    """The key, and the one that setting it clears."""
+    return {key, key.replace("train.steps", "train.epochs"), key.replace("train.epochs", "train.steps")}
+
+
 def flatten(settings: Any, prefix: str = "") -> dict[str, Any]:
     """Nested dataclasses, dicts or ConfigDicts as one dict with dotted keys."""
     items = vars(settings).items() if dataclasses.is_dataclass(settings) else settings.items()

@@ -69,6 +69,21 @@ def run_file(path: Path) -> dict[str, Any]:
     return vars(_run(*_script(path), afresh=True))
 
 
+def file_sources(path: Path) -> dict[Path, bytes]:
+    """A Python file, and the user's own modules that it imports."""
+    return _sources(*_script(path.resolve()))
+
+
+def reference_sources(reference: str) -> dict[Path, bytes]:
+    """The user's own files behind a reference."""
+    return _sources(*_find(reference)[:2])
+
+
+def _sources(modules: Modules, module: Module) -> dict[Path, bytes]:
+    found = [*loading.own_imports(modules, module).values(), *[module] * (not module.name)]
+    return {each.path.resolve(): each.source for each in found if each.path and each.is_python}
+
+
 @contextlib.contextmanager
 def blaming(*places: Any) -> Iterator[None]:
     """Turns an error in the block into one with the last line that it passed in these references or files."""

@@ -7,17 +7,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bert_jax.errors import unknown
-from bert_jax.results.render import FORMATS
+from bert_jax.results.document import sections
+from bert_jax.results.render import FORMATS, as_html
+from bert_jax.results.runs import run_records
 from bert_jax.results.table import Row, Table, build_table
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.figure import Figure
 
 AnyPath = str | os.PathLike[str]
 
 
 class Results:
-    """A results table. It prints as text, and shows as Markdown in a notebook."""
+    """A results table. It prints as text, and shows with formatted tables in a notebook."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
@@ -39,6 +42,19 @@ class Results:
         frame = pandas.DataFrame(map(dataclasses.astuple, self.rows), columns=[x.name for x in fields])
         return frame.astype({x.name: float for x in fields if x.type == float | None})
 
+    def runs(self) -> "pandas.DataFrame":
+        """A row for each run: its `arm`, `seed` and `path`, the settings that vary, and its metrics."""
+        import pandas
+
+        return pandas.DataFrame(run_records(self._table)).astype({"snapshot": float, "tokens": float})
+
+    def figures(self) -> "dict[str, Figure]":
+        """The report's plots by name: "differences", "snapshots" and "curves", where it has them."""
+        from bert_jax.results import plots
+
+        with plots.style():
+            return {x.name: x.figure for some in plots.by_section(self._table).values() for x in some}
+
     def report(self, out: AnyPath, figures: AnyPath | None = None, *, overwrite: bool = False) -> list[Path]:
         """Writes the HTML page, and its plots into the folder `figures`. Returns the files."""
         from bert_jax.results.report import write_report
@@ -47,6 +63,11 @@ class Results:
 
     def __repr__(self) -> str:
         return self.format()
+
+    def _repr_html_(self) -> str:
+        # A notebook would take the text between two dollar signs for a formula.
+        content = as_html("sections.html", sections=sections(self._table), images={})
+        return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
 
     def _repr_markdown_(self) -> str:
         return self.format("markdown")

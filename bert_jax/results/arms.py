@@ -8,14 +8,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from bert_jax.results import scores
+from bert_jax.results import glue, scores
 from bert_jax.results.scores import Score
 from bert_jax.results.statistics import look_share
 from bert_jax.runs.folder import Result, RunFolder
 from bert_jax.studies.definition import CONTROL
 from bert_jax.studies.manifest import Manifest, read_manifest
+from bert_jax.studies.status import Entry, entries
 
 DIVERGED, UNFINISHED = "diverged", "unfinished"
 AVERAGE = "average"
@@ -72,6 +71,12 @@ class Arm:
     grids: dict[str, list[str]] = field(default_factory=dict)
     tuned: str = ""  # its point of the pretraining grid
     look_share: float = 1.0
+    entries: list[Entry] = field(default_factory=list)
+    checkpoints: dict[int, str] = field(default_factory=dict)  # by seed, if it pretrains nothing
+    # By task and seed, the runs behind its scores: those at the chosen grid point.
+    reported: dict[str, dict[int, list[Run]]] = field(default_factory=dict)
+    snapshots: dict[int, "Arm"] = field(default_factory=dict)  # its scores at earlier steps
+    matched_only: str = ""  # the MNLI task, if its GLUE average lacks the mismatched set
 
     def values(self, metric: str) -> dict[int, float]:
         """By pretraining seed, which is the unit: fine-tuning seeds are averaged inside it."""
@@ -169,6 +174,8 @@ def _read_arms(manifest: Manifest, root: Path) -> dict[str, Arm]:
         arm.caveats = caveats
         for task in cell["finetune"]:
             arm.finetuning.setdefault(task, [])
+        if cell.get("checkpoint"):
+            arm.checkpoints[seed] = cell["checkpoint"]
         if cell["pretrain"] is not None:
             run = _read_run(root / cell["pretrain"])
             arm.pretraining.append(run)
@@ -176,11 +183,12 @@ def _read_arms(manifest: Manifest, root: Path) -> dict[str, Arm]:
                 arm.lost.append(Lost(run.state, PRETRAINING))
                 continue
             _add_pretraining(arm, seed, run)
-        for task, folders in cell["finetune"].items():
-            labels = manifest["grids"].get(task) or [""]
-            points = zip(labels, _split(folders, len(labels)), strict=True)
-            grid = {label: [_read_run(root / x) for x in dict.fromkeys(part)] for label, part in points}
-            _add_downstream(arm, seed, task, manifest["metrics"][task], grid)
+        _add_tasks(arm, seed, cell["finetune"], manifest, root)
+        for step, tasks in cell.get("snapshots", {}).items():
+            earlier = arm.snapshots.setdefault(int(step), Arm(name, False, {}, arm.seeds))
+            _add_tasks(earlier, seed, tasks, manifest, root)
+    for entry in entries(manifest, root):
+        arms[entry.arm].entries.append(entry)
     averaged = [
         metric
         for metric in _task_metrics(manifest, arms)
@@ -189,11 +197,22 @@ def _read_arms(manifest: Manifest, root: Path) -> dict[str, Arm]:
     for name, arm in arms.items():
         arm.grids = manifest["grids"] | {PRETRAINING: manifest.get("tuning_grid", [])}
         arm.tuned = manifest.get("tuned", {}).get(name, "")
-        arm.look_share = look_share(len(arm.seeds), manifest.get("looks", ()))
-        arm.averaged = averaged
-        if len(averaged) > 1:
-            _add_average(arm)
+        looks = manifest.get("arm_looks", {}).get(name, manifest.get("looks", ()))
+        arm.look_share = look_share(len(arm.seeds), looks)
+        for model in (arm, *arm.snapshots.values()):
+            model.averaged = averaged
+            if len(averaged) > 1:
+                _add_average(model)
+            _add_glue(model)
     return arms
+
+
+def _add_tasks(arm: Arm, seed: int, tasks: dict[str, list[str]], manifest: Manifest, root: Path) -> None:
+    for task, folders in tasks.items():
+        labels = manifest["grids"].get(task) or [""]
+        points = zip(labels, _split(folders, len(labels)), strict=True)
+        grid = {label: [_read_run(root / x) for x in dict.fromkeys(part)] for label, part in points}
+        _add_downstream(arm, seed, task, manifest["metrics"][task], grid)
 
 
 def _task_metrics(manifest: Manifest, arms: dict[str, Arm]) -> list[str]:
@@ -211,14 +230,21 @@ def _add_average(arm: Arm) -> None:
             for repeat in range(max(map(len, tasks))):
                 # A task that trains nothing has one run, whatever the fine-tuning seeds.
                 parts = [repeats[repeat % len(repeats)] for repeats in tasks]
-                arm.add(ALL_TASKS, AVERAGE, seed, _mean(parts), data)
+                arm.add(ALL_TASKS, AVERAGE, seed, scores.mean(parts), data)
 
 
-def _mean(parts: list[Score]) -> Score:
-    """Its jackknife leaves a stretch out of every task at once. It is at chance only if all tasks are."""
-    values, jackknives, margins = zip(*parts, strict=True)
-    jackknife = tuple(np.mean(jackknives, 0)) if len(set(map(len, jackknives))) == 1 else ()
-    return Score(fmean(values), jackknife, None if None in margins else max(margins))
+def _add_glue(arm: Arm) -> None:
+    for seed in sorted(arm.seeds):
+        tasks = {
+            name: task
+            for task, by_seed in reversed(arm.reported.items())
+            if seed in by_seed and (name := glue.glue_name(by_seed[seed][0].config.get("task", "")))
+        }
+        results = {name: [run.result for run in arm.reported[task][seed]] for name, task in tasks.items()}
+        for average in glue.averages(results):
+            for score in average.scores:
+                arm.add(ALL_TASKS, average.metric, seed, score, average.data)
+            arm.matched_only = tasks["mnli"] if average.lacks_mismatched else arm.matched_only
 
 
 def _split(folders: list[str], parts: int) -> list[list[str]]:
@@ -257,13 +283,14 @@ def _add_pretraining(arm: Arm, seed: int, run: Run) -> None:
 def _add_downstream(arm: Arm, seed: int, task: str, metrics: list[str], grid: dict[str, list[Run]]) -> None:
     """A task without a grid has one point, labelled ""."""
     runs = [(label, run) for label, repeats in grid.items() for run in repeats]
-    arm.finetuning[task] += [run for _, run in runs]
+    arm.finetuning.setdefault(task, []).extend(run for _, run in runs)
     arm.lost += [Lost(run.state, task, label) for label, run in runs if not run.result]
     # A point counts only with all its repeats: leaving out the diverged ones would flatter it.
     whole = {label: [run.result for run in x] for label, x in grid.items() if all(run.result for run in x)}
     if not whole or any(run.state == UNFINISHED for _, run in runs):
         return
     label = max(whole, key=lambda label: fmean(map(_merit, whole[label])))
+    arm.reported.setdefault(task, {})[seed] = grid[label]
     if len(grid) > 1:
         arm.chosen.setdefault(task, []).append(label)
     for result in whole[label]:

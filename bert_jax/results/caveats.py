@@ -21,7 +21,7 @@ class Caveat(NamedTuple):
 def find_caveats(arms: list[Arm]) -> list[Caveat]:
     found = [
         Caveat(arm.name, stage, text)
-        for kind in (_lost_runs, _recorded, _failed_to_learn, _grid_choices, _not_averaged)
+        for kind in (_lost_runs, _recorded, _failed_to_learn, _grid_choices, _not_averaged, _partial_glue)
         for arm in arms
         for stage, text in kind(arm)
     ]
@@ -101,6 +101,11 @@ def _not_averaged(arm: Arm) -> Iterator[tuple[str, str]]:
     for task in arm.finetuning:
         if averaged and task not in averaged:
             yield task, "The task is not in the average, as its metric is not in points."
+
+
+def _partial_glue(arm: Arm) -> Iterator[tuple[str, str]]:
+    if arm.matched_only:
+        yield arm.matched_only, "GLUE's average lacks the mismatched set, which was not in the data."
 
 
 def _mixed_code(arms: list[Arm]) -> Iterator[Caveat]:

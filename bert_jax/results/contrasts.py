@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bert_jax.results import statistics
+from bert_jax.results import glue, statistics
 from bert_jax.results.arms import PRETRAINING, Arm
 from bert_jax.results.scores import Score
 from bert_jax.results.statistics import ALPHA, Estimate
@@ -88,6 +88,10 @@ def compare(arms: dict[str, Arm], base: Arm, primary: str, claimed: list[Key]) -
     # Whether pretraining helps at all is a check on the study, not one of its questions.
     checks = {key for key in [*claimed, *rows] if arms[key[0]].is_control or arms[key[1]].is_control}
     found = {key: one for check in checks for key, one in _corrected(arms, [check]).items()}
+    # GLUE's averages are for citing beside others', and take no power from the study's own tests.
+    for average in glue.AVERAGES:
+        found |= _corrected(arms, [key for key in rows if key[2] == average and key not in checks])
+    rows = [key for key in rows if key[2] not in glue.AVERAGES]
     loss = next(iter(base.pretraining_metrics), "")
 
     explaining: dict[Key, list[Key]] = collections.defaultdict(list)

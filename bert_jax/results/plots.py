@@ -1,6 +1,8 @@
-"""The report's plots: the differences from the baseline, and learning curves."""
+"""The report's plots: the differences from the baseline, learning curves, and the scores of snapshots."""
 
 import contextlib
+import io
+import itertools
 import json
 import math
 import textwrap
@@ -17,7 +19,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from bert_jax.errors import printable
 from bert_jax.results.arms import Arm, Run
 from bert_jax.results.document import loss_groups
-from bert_jax.results.scores import FLOOR
+from bert_jax.results.scores import FLOOR, tokens_seen
 from bert_jax.results.table import HIGHER, LOWER, Row, Table
 from bert_jax.results.wording import ONE_CHECKPOINT, checkpoint_notes
 
@@ -36,7 +38,18 @@ _STYLE: dict[Any, Any] = {
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222")  # Okabe and Ito
 _DASHES = ("-", "--", ":", "-.")
 _WIDTH, _PANELS_ACROSS, _MOST_POINTS = 9.5, 3, 200
-Curve = tuple[np.ndarray, np.ndarray]  # tokens seen, and the loss
+_BANDS = "Lines are means over seeds, and bands span the lowest to the highest seed."
+Curve = tuple[np.ndarray, np.ndarray]  # tokens seen, and the loss or score
+
+
+class Picture(Figure):
+    """Shows in a notebook without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        content = io.BytesIO()
+        with style():
+            self.savefig(content, format="png", dpi=110)
+        return content.getvalue()
 
 
 class Plot(NamedTuple):
@@ -53,6 +66,11 @@ def style() -> Iterator[None]:
         yield
 
 
+def by_section(table: Table) -> dict[str, list[Plot]]:
+    """All the plots, by the title of their part of the report."""
+    return {"": forest(table), "Scores": snapshots(table), "Pretraining": curves(table)}
+
+
 def forest(table: Table) -> list[Plot]:
     """Of the downstream metrics or, without any, of the held-out loss."""
     metrics = list(table.downstream) or [loss for loss, _ in loss_groups(table)]
@@ -66,7 +84,7 @@ def forest(table: Table) -> list[Plot]:
     down = math.ceil(len(metrics) / _PANELS_ACROSS)
     across = math.ceil(len(metrics) / down)
     line = 0.08 + 0.13 * max(_label(name).count("\n") + 1 for name in arms)
-    figure = Figure(figsize=(min(_WIDTH, 3 + 3 * across), 0.3 + down * (0.7 + line * len(arms))))
+    figure = Picture(figsize=(min(_WIDTH, 3 + 3 * across), 0.3 + down * (0.7 + line * len(arms))))
     panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
     for axes, metric in zip(panels, metrics, strict=False):
         axes.axvline(0, color="#888888", linewidth=0.8)
@@ -114,8 +132,7 @@ def curves(table: Table) -> list[Plot]:
         }
         if panels:
             name = f"curves-{len(plots) + 1}" if plots else "curves"
-            caption = "Lines are means over seeds, and bands span the lowest to the highest seed."
-            plots.append(Plot(name, caption, _curve_figure(panels, loss, arms, list(table.arms))))
+            plots.append(Plot(name, _BANDS, _curve_figure(panels, loss, arms, list(table.arms))))
     return plots
 
 
@@ -129,21 +146,69 @@ def _logged_losses(arm: Arm) -> list[str]:
 def _curve_figure(
     panels: dict[str, dict[str, list[Curve]]], loss: str, arms: list[Arm], order: list[str]
 ) -> Figure:
-    figure, lines = Figure(figsize=(_WIDTH, max(3.4, 0.22 * len(arms)))), {}
+    figure, lines = Picture(figsize=(_WIDTH, max(3.4, 0.22 * len(arms)))), dict[str, Any]()
     places = figure.subplots(1, len(panels), squeeze=False).ravel()
     for axes, (title, by_arm) in zip(places, panels.items(), strict=True):
-        for name, seeds in by_arm.items():
-            dashes, colour = divmod(order.index(name), len(_COLOURS))
-            tokens, losses = _aligned(seeds)
-            band = np.nanmin(losses, 0), np.nanmax(losses, 0)
-            axes.fill_between(tokens, *band, color=_COLOURS[colour], alpha=0.18, linewidth=0)
-            look = {"color": _COLOURS[colour], "linestyle": _DASHES[dashes % len(_DASHES)], "linewidth": 1.2}
-            lines[name] = axes.plot(tokens, np.nanmean(losses, 0), **look)[0]
+        lines |= _draw_curves(axes, f"{title} {loss}", by_arm, order)
         if unigram := arms[0].all_scores(FLOOR):
-            level = axes.axhline(unigram[0].value, color="#888888", linestyle=":", linewidth=1)
-            lines["(word frequencies)"] = level
-        axes.set(title=f"{title} {printable(loss)}", xlabel="tokens seen")
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            lines["(word frequencies)"] = _draw_level(axes, unigram[0].value)
+    return _with_legend(figure, lines)
+
+
+def snapshots(table: Table) -> list[Plot]:
+    """Each score against the tokens of pretraining, up to the finished model's."""
+    panels: dict[str, dict[str, list[Curve]]] = {}
+    for metric, arm in itertools.product(table.downstream, table.arms.values()):
+        if found := _scores_along(arm, metric, 100 if metric in table.in_points else 1):
+            panels.setdefault(metric, {})[arm.name] = found
+    if not panels:
+        return []
+    down = math.ceil(len(panels) / _PANELS_ACROSS)
+    across = math.ceil(len(panels) / down)
+    figure, lines = Picture(figsize=(min(_WIDTH, 2.5 + 3.5 * across), 3 * down)), dict[str, Any]()
+    for place, (metric, by_arm) in enumerate(panels.items(), 1):
+        axes, points = figure.add_subplot(down, across, place), metric in table.in_points
+        lines |= _draw_curves(axes, metric + " (points)" * points, by_arm, list(table.arms), marker="o")
+        for arm in table.arms.values():
+            if arm.is_control and (values := list(arm.values(metric).values())):
+                lines[arm.name] = _draw_level(axes, np.mean(values) * (100 if points else 1))
+    caption = f"Scores of snapshots. {_BANDS} A snapshot has not had the rest of the learning rate's decay."
+    return [Plot("snapshots", caption, _with_legend(figure, lines))]
+
+
+def _scores_along(arm: Arm, metric: str, scale: float) -> list[Curve]:
+    """Of the seeds that have a score at every step."""
+    scored = {step: x.values(metric) for step, x in sorted(arm.snapshots.items()) if metric in x.scores}
+    by_step: dict[int | None, dict[int, float]] = dict([*scored.items(), (None, arm.values(metric))])
+    runs = {run.config["seed"]: run for run in arm.pretrained}
+    if not scored or not (seeds := [x for x in runs if all(x in values for values in by_step.values())]):
+        return []
+    tokens = np.array([[tokens_seen(runs[x].result, step) for step in by_step] for x in seeds]).mean(0)
+    return [(tokens, scale * np.array([values[x] for values in by_step.values()])) for x in seeds]
+
+
+def _draw_curves(
+    axes: Axes, title: str, by_arm: dict[str, list[Curve]], order: list[str], marker: str = ""
+) -> dict[str, Any]:
+    lines = {}
+    for name, seeds in by_arm.items():
+        dashes, colour = divmod(order.index(name), len(_COLOURS))
+        tokens, values = _aligned(seeds)
+        band = np.nanmin(values, 0), np.nanmax(values, 0)
+        axes.fill_between(tokens, *band, color=_COLOURS[colour], alpha=0.18, linewidth=0)
+        look: dict[str, Any] = {"color": _COLOURS[colour], "linestyle": _DASHES[dashes % len(_DASHES)]}
+        look |= {"linewidth": 1.2, "marker": marker, "markersize": 3}
+        lines[name] = axes.plot(tokens, np.nanmean(values, 0), **look)[0]
+    axes.set(title=printable(title), xlabel="tokens seen")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return lines
+
+
+def _draw_level(axes: Axes, value: Any) -> Any:
+    return axes.axhline(value, color="#888888", linestyle=":", linewidth=1)
+
+
+def _with_legend(figure: Figure, lines: dict[str, Any]) -> Figure:
     legend = figure.legend(lines.values(), ["name"] * len(lines), loc="outside right upper", frameon=False)
     for text, name in zip(legend.get_texts(), lines, strict=True):
         text.set_text(_label(name))  # as a label, a name that starts with _ would be left out

@@ -7,9 +7,10 @@ import json
 import re
 import textwrap
 from collections.abc import Callable
+from typing import Any
 
 from bert_jax.errors import printable
-from bert_jax.results.document import Block, Bullets, Grid, sections
+from bert_jax.results.document import Block, Bullets, Grid, Section, sections
 from bert_jax.results.latex import as_latex
 from bert_jax.results.table import Row, Table
 from bert_jax.studies.layout import aligned
@@ -42,12 +43,28 @@ def as_text(table: Table) -> str:
     return re.sub(r"\n{3,}", "\n\n", "\n\n".join(parts))
 
 
-def as_markdown(table: Table) -> str:
-    def escape(text: str) -> str:
-        return re.sub(
-            r"([\\`*|<>&$~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[])", r"\\\1", " ".join(text.split())
-        )
+def as_html(template: str, **values: Any) -> str:
+    import jinja2
 
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bert_jax.results", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.tests |= {"grid": lambda x: isinstance(x, Grid), "bullets": lambda x: isinstance(x, Bullets)}
+    return environment.get_template(template).render(**values)
+
+
+def escape(text: str) -> str:
+    """For Markdown."""
+    return re.sub(r"([\\`*|<>&$~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[])", r"\\\1", " ".join(text.split()))
+
+
+def as_markdown(table: Table) -> str:
+    return markdown(sections(table), "**{}**")
+
+
+def markdown(parts: list[Section], heading: str) -> str:
     def paragraph(text: str) -> str:
         """Its first word may be a name that would open a heading or a list."""
         return re.sub(r"^(\d*)(#|[-+.)](?= ))", r"\1\\\2", escape(text))
@@ -60,8 +77,8 @@ def as_markdown(table: Table) -> str:
             "\n".join(f"- {paragraph(x)}" for x in one.items) if isinstance(one, Bullets) else paragraph(one)
         )
 
-    parts = [[f"**{title}**"] * bool(title) + [*map(block, blocks)] for title, blocks in sections(table)]
-    return "\n\n".join(text for part in parts for text in part)
+    texts = [[heading.format(title)] * bool(title) + [*map(block, blocks)] for title, blocks in parts]
+    return "\n\n".join(text for part in texts for text in part)
 
 
 def as_csv(table: Table) -> str:

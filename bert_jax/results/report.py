@@ -7,13 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from bert_jax.errors import UserError, naming_a_full_disk, printable
 from bert_jax.outputs import mark_as_ours, refuse_overwrite
 from bert_jax.results import document, plots
 from bert_jax.results.caveats import counted, listed
-from bert_jax.results.document import Bullets, Grid, Section
+from bert_jax.results.document import Section
+from bert_jax.results.render import as_html
 from bert_jax.results.table import Table
 from bert_jax.storage import atomic
 
@@ -24,21 +23,13 @@ def write_report(table: Table, out: Path, folder: Path | None = None, overwrite:
         raise UserError(f"The report is one HTML file, and {out} is not one. Give a name like report.html.")
     table, drawn = replace(table, timing=True), {}
     with plots.style():
-        by_section = {"": plots.forest(table), "Pretraining": plots.curves(table)}
+        by_section = plots.by_section(table)
         images = {title: [(plot.caption, _svg(plot)) for plot in some] for title, some in by_section.items()}
         for plot in [plot for some in by_section.values() for plot in some] if folder else []:
             for suffix in ("png", "pdf"):
                 drawn[Path(folder or "", f"{plot.name}.{suffix}")] = _drawn(plot, format=suffix, dpi=200)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bert_jax.results", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.tests |= {"grid": lambda x: isinstance(x, Grid), "bullets": lambda x: isinstance(x, Bullets)}
     title = ", ".join(source.manifest["name"] for source in table.sources)
-    page = environment.get_template("report.html").render(
-        title=printable(title), sections=_sections(table), images=images
-    )
+    page = as_html("report.html", title=printable(title), sections=_sections(table), images=images)
     contents = {out: page.encode()} | drawn
     for path in contents:
         refuse_overwrite(path, overwrite)

@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Iterable
+from statistics import fmean
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from bert_jax.errors import unknown
 from bert_jax.runs.folder import Result
@@ -23,6 +26,19 @@ class Score(NamedTuple):
     value: float
     jackknife: tuple[float, ...] = ()
     over_chance: float | None = None  # by how much the run clears what luck could score
+
+
+def mean(parts: list[Score]) -> Score:
+    """Its jackknife leaves a stretch out of every part at once. It is at chance only if all parts are."""
+    values, jackknives, margins = zip(*parts, strict=True)
+    jackknife = tuple(np.mean(jackknives, 0)) if len(set(map(len, jackknives))) == 1 else ()
+    return Score(fmean(values), jackknife, None if None in margins else max(margins))
+
+
+def tokens_seen(result: Result, snapshot: int | None = None) -> int | None:
+    """By a pretraining run's model, or by its snapshot at that step. None until the run is finished."""
+    made = result.get("provenance", {})
+    return made.get("snapshot_tokens", {}).get(str(snapshot)) if snapshot else made.get("tokens_seen")
 
 
 def sign(metric: str) -> int:

@@ -44,30 +44,37 @@ def differences(arms: list[Arm]) -> dict[str, list[str]]:
             if any(values.get(key) != first.get(key) for values in having.values()):
                 for name, values in having.items():
                     if values is first or values.get(key) != first.get(key):
-                        shown[name][f"{key}={_spelled(values.get(key))}"] = None
+                        shown[name][f"{key}={spelled(values.get(key))}"] = None
     return {name: list(changes) for name, changes in shown.items() if changes}
 
 
 def _settings(arm: Arm) -> Settings:
     found: Settings = {}
     if configs := [run.config for run in arm.pretraining if run.config]:
-        stored = flatten({key: value for key, value in configs[0].items() if key not in _BOOKKEEPING})
-        # A setting that is newer than the run had its default.
-        found[PRETRAINING] = stored | requested_settings(PretrainConfig()) | stored
-        found[PRETRAINING]["seed"] = sorted(arm.seeds)
+        found[PRETRAINING] = of_pretraining(configs[0]) | {"seed": sorted(arm.seeds)}
     for task, runs in arm.finetuning.items():
         if config := next((run.config for run in runs if run.config), None):
-            # As requested: the resolved settings would repeat the architecture.
-            values = requested_settings(FinetuneConfig()) | config["requested"] | config["sources"]
+            found[task] = of_finetuning(config, with_model=not arm.pretraining)
             if arm.pretraining:
-                del values["seed"]  # follows the pretraining seed
-            else:
-                values["model"] = config["start"]
-            found[task] = {f"finetune.{key}": value for key, value in values.items()}
+                del found[task]["finetune.seed"]  # follows the pretraining seed
     return found
 
 
-def _spelled(value: Any) -> str:
+def of_pretraining(config: dict[str, Any]) -> dict[str, Any]:
+    """Without the seed. A setting that is newer than the run had its default."""
+    stored = flatten({key: value for key, value in config.items() if key not in _BOOKKEEPING})
+    values = stored | requested_settings(PretrainConfig()) | stored
+    return {key: value for key, value in values.items() if key != "seed"}
+
+
+def of_finetuning(config: dict[str, Any], with_model: bool) -> dict[str, Any]:
+    """As requested: the resolved settings would repeat the architecture."""
+    values = requested_settings(FinetuneConfig()) | config["requested"] | config["sources"]
+    values |= {"model": config["start"]} if with_model else {}
+    return {f"finetune.{key}": value for key, value in values.items()}
+
+
+def spelled(value: Any) -> str:
     if isinstance(value, list):
-        return ",".join(map(_spelled, value))
+        return ",".join(map(spelled, value))
     return value if isinstance(value, str) else json.dumps(value)

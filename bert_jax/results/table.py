@@ -9,7 +9,7 @@ import numpy as np
 
 from bert_jax.errors import UserError, unknown
 from bert_jax.results import claims, scores
-from bert_jax.results.arms import AVERAGE, PRETRAINING, Arm, Source, read_sources
+from bert_jax.results.arms import ALL_TASKS, AVERAGE, PRETRAINING, Arm, Source, read_sources
 from bert_jax.results.caveats import Caveat, find_caveats
 from bert_jax.results.contrasts import Contrast, Key, compare
 from bert_jax.results.statistics import ALPHA, ROUNDING
@@ -145,7 +145,7 @@ def _find(name: str, arms: dict[str, Arm]) -> Arm:
 
 
 def _row(table: Table, arm: Arm, metric: str) -> Row:
-    stages = arm.stages if metric == AVERAGE else (PRETRAINING, table.stage_of[metric])
+    stages = arm.stages if table.stage_of[metric] == ALL_TASKS else (PRETRAINING, table.stage_of[metric])
     caveats = dict.fromkeys(x.text for x in table.caveats if x.arm == arm.name and x.stage in stages)
     values, base = [*arm.values(metric).values()], table.arms[table.baseline]
     row = Row(arm.name, metric, len(values), paper=arm.paper.get(metric), caveats=tuple(caveats))

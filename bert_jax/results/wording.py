@@ -3,7 +3,7 @@
 import collections
 import math
 
-from bert_jax.results import claims, contrasts
+from bert_jax.results import claims, contrasts, glue
 from bert_jax.results import table as readings
 from bert_jax.results.arms import AVERAGE, PRETRAINING
 from bert_jax.results.caveats import counted, listed
@@ -176,6 +176,10 @@ def notes(table: Table) -> list[str]:
     if kinds & {contrasts.SEEDS, contrasts.UNPAIRED}:
         unpaired = " Arms with no two seeds in common are compared unpaired." * (contrasts.UNPAIRED in kinds)
         lines.append(f"Intervals cover the luck of the n pretraining seeds, on these test sets.{unpaired}")
+    if table.stage_of.keys() & set(glue.AVERAGES):
+        lines.append("GLUE's average counts each task once, by the mean of its official metrics.")
+    if any(arm.snapshots for arm in table.arms.values()):
+        lines.append("Snapshots were scored too. `report` plots them, and `status` lists them.")
     for source in table.sources:
         if len(looks := source.manifest.get("looks", ())) > 1:
             lines.append(f"Intervals allow for stopping at {listed(map(str, looks), 'or')} seeds.")

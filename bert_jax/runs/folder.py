@@ -49,7 +49,8 @@ class RunFolder:
         """Finished, and with the model that it made, if it made one and `clean` has not removed it."""
         if (result := self._read("result.json")) is None:
             return False
-        trained = result.get("kind") == "pretrain" or "train" in result.get("data", ())
+        data = result.get("data", {})  # a probe has training data, but no epochs and no model
+        trained = result.get("kind") == "pretrain" or ("train" in data and data.get("epochs") != 0)
         return not trained or self.has_model() or (self.path / CLEANED).is_file()
 
     def has_model(self) -> bool:

@@ -66,6 +66,14 @@ class PretrainSpec(RunSpec):
         # Stored runs are found by this hash, so its form, with the 1, stays.
         return digest(["pretrain", 1, settings, inputs, not self.trains])
 
+    @property
+    def tokenizer_identity(self) -> str:
+        """Equal for runs that are sure to have one tokenizer. A new one follows from its corpus."""
+        named, prepared = self.corpus.tokenizer, list(divide(self.corpus)[0].values())
+        if isinstance(named, Tokenizer):
+            return named.digest
+        return prepared[0].tokenizer.digest if prepared else self.inputs["corpus"]
+
     def as_control(self) -> Self:
         """The same model before any training."""
         kept = {

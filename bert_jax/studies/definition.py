@@ -1,12 +1,14 @@
 """What a study declares."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 SCALES = ("demo", "small", "paper")
 CONTROL, CONTINUED_CONTROL = "no-pretraining", "starting-model"
 CONTROLS = (CONTROL, CONTINUED_CONTROL)
 AUTO, FIRST_LOOK, MOST_SEEDS = "auto", 3, 1000
+DECAY = "decay"
 
 Settings = dict[str, Any]
 Grid = dict[str, list[Any]]  # setting -> the values to try
@@ -74,6 +76,12 @@ class Study:
     looks: tuple[int, ...] = ()  # the numbers of seeds at which it may stop, if they are not fixed
     tuned: dict[str, str] = field(default_factory=dict)  # by arm, the label of its best point
     seed_offset: int = 0
+    text_column: str | None = None  # of the corpus
+    snapshot_tasks: tuple[str, ...] | None = None  # those that score snapshots; by default all
+    branch_at: float | str | None = None  # the share of the steps that all arms share, or DECAY
+    file: Path | None = None
+    files: dict[Path, bytes] = field(default_factory=dict)  # that define it, as they were read
+    is_subset: bool = False  # the command leaves out some of its arms or tasks
 
 
 def new_study() -> Any:
@@ -92,5 +100,6 @@ def new_study() -> Any:
     study.seeds, study.finetune_seeds = 3, 1
     study.max_seeds, study.margin = 10, None
     study.tasks, study.control = {}, True
+    study.text_column, study.snapshot_tasks, study.branch_at, study.files = None, None, None, ()
     study.paper, study.paper_source, study.claims, study.notes = {}, "", (), ()
     return study

@@ -129,13 +129,15 @@ def _run_in_worker(runs: list[RunSpec], most: int | None) -> None:
 
 
 def is_open(run: RunSpec) -> bool:
-    doomed = run.parent is not None and RunFolder(run.parent).failure()
+    doomed = any(RunFolder(path).failure() for path in (run.parent, run.trunk) if path)
     return not doomed and not RunFolder(run.folder).has_ended()
 
 
 def _startable(runs: list[RunSpec]) -> Iterator[RunSpec]:
     ended = functools.cache(lambda parent: RunFolder(parent).has_ended())
-    return (run for run in runs if run.parent is None or ended(run.parent))
+    # A branch of a trunk that diverged never ends.
+    failed = functools.cache(lambda trunk: trunk and RunFolder(trunk).failure())
+    return (run for run in runs if run.parent is None or ended(run.parent) or failed(run.trunk))
 
 
 def _take_group(

@@ -102,8 +102,13 @@ def borrow(name: str, out: Path, runs: list[RunSpec]) -> None:
                 continue
             try:
                 with atomic(run.folder) as draft:
-                    shutil.copytree(path, draft, ignore=shutil.ignore_patterns("checkpoints", ".*"))
+                    shutil.copytree(path, draft, ignore=functools.partial(_not_lent, path))
             except OSError as error:
                 if error.errno != errno.ENOTEMPTY:  # then another launcher has just begun the run
                     raise
             logger.info(f"Runs that the study {lender} has finished are copied from {path.parents[1]}.")
+
+
+def _not_lent(run: Path, folder: str, names: list[str]) -> list[str]:
+    """A trunk's checkpoint lies deeper, and is lent."""
+    return [x for x in names if x[0] == "." or (x == "checkpoints" and Path(folder) == run)]

@@ -47,10 +47,9 @@ def forecast(study: Study, cells: list[Cell], runs: list[RunSpec], found: Findin
     seconds: dict[str, float] = collections.defaultdict(float)
     for cell in cells:
         spec, start = found.specs.get(cell.arm), cell.pretrain
-        tuning = [(run, task) for task, repeats in cell.finetunes.items() for run in repeats]
-        flops = {run.folder: _tuning_flops(run, spec, sizes.get(task)) for run, task in tuning}
+        flops = {run.folder: _tuning_flops(run, spec, sizes.get(task)) for run, task in cell.task_runs}
         if start:  # it has no steps if epochs of an unread text decide them
-            steps = _steps(start, found)
+            steps = _steps(start, found) - (start.branch.step if start.branch else 0)
             flops[start.folder] = steps * step_flops(start.config) if steps or not start.trains else math.nan
         for folder in to_do & flops.keys():
             to_do.remove(folder)

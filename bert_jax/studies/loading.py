@@ -1,6 +1,7 @@
 """Finds and runs a study file, and checks what it declares."""
 
 import ast
+import contextlib
 import itertools
 import math
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from bert_jax.config.overrides import flatten
-from bert_jax.config.references import blaming, reference_to, run_file
+from bert_jax.config.references import blaming, file_sources, reference_to, run_file
 from bert_jax.data.labelled.records import Columns
 from bert_jax.errors import UserError, unknown
 from bert_jax.runs.scoring_plan import GENERATED
@@ -18,6 +19,7 @@ from bert_jax.studies import definition
 from bert_jax.studies.definition import (
     AUTO,
     CONTROLS,
+    DECAY,
     FIRST_LOOK,
     MOST_SEEDS,
     SCALES,
@@ -32,6 +34,12 @@ from bert_jax.studies.definition import (
 _MOST_POINTS = 1000
 _WIDEST_MARGIN = 0.2
 _NEVER_TUNED = ("finetune.", "seed", "preset", "corpus", "checkpoint")
+_MADE_UP = """from bert_jax.studies.definition import Claim, new_study
+
+
+def get_config(scale):
+    study = new_study()
+"""
 
 
 def bundled_studies() -> dict[str, Path]:
@@ -56,12 +64,40 @@ def study_config(name: str, scale: str) -> Any:
         config = get_config(scale)
     if not hasattr(config, "items"):
         raise UserError(f"{path}: get_config must end with `return study`.")
+    config["files"] = (*several(config.get("files")), *map(str, file_sources(path)))
     return config
 
 
 def load_study(name: str, scale: str) -> Study:
     """`name` is a bundled study or the path of a Python file with `get_config(scale)`."""
-    declared, path = dict(study_config(name, scale).items()), _find(name)
+    return _checked(dict(study_config(name, scale).items()), _find(name), name, scale)
+
+
+def given_study(config: Any, name: str, scale: str) -> Study:
+    """Of a `ConfigDict` that a program made. A file is made up for it, so that others can run it."""
+    if scale not in SCALES:
+        raise unknown("scale", scale, SCALES)
+    declared, path = dict(config.items()), Path(f"{name}.py")
+    study = _checked(declared, path, str(path), scale)
+    blank = _plain(new_study())
+    changed = {key: x for key, x in _plain(declared).items() if x != blank[key] and key != "files"}
+    lines = [f"    study.{key} = {value!r}\n" for key, value in changed.items()]
+    source = "".join([_MADE_UP, *lines, "    return study\n"])
+    return replace(study, files=study.files | {path.resolve(): source.encode()})
+
+
+def _plain(value: Any) -> Any:
+    """As literals."""
+    if hasattr(value, "items"):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple | range):
+        return tuple(map(_plain, value))
+    if hasattr(value, "tolist"):  # NumPy's
+        return _plain(value.tolist())
+    return reference_to(value) if callable(value) else str(value) if isinstance(value, Path) else value
+
+
+def _checked(declared: dict[str, Any], path: Path, name: str, scale: str) -> Study:
     values: dict[str, Any] = dict(new_study().items())
     _known(declared, values, "study field")
     values |= declared
@@ -82,12 +118,18 @@ def load_study(name: str, scale: str) -> Study:
         _require_positive(values["corpus_epochs"], "study.corpus_epochs")
     _known([values["equal"]], get_args(definition.Budget), "study.equal")
     arms, points = _arms(path, values["arms"], values.pop("grid"))
+    files = several(values["files"])
+    for file in files:
+        if not Path(file).is_file():
+            raise UserError(f"study.files names {file}, which is not a file. Check the path.")
     converted: dict[str, Any] = {
-        "question": values["question"] or summary(path),
+        "file": path.resolve(),
+        "files": {Path(file).resolve(): Path(file).read_bytes() for file in files},
+        "question": values["question"] or (summary(path) if str(path.resolve()) in files else ""),
         "model": str(values["model"]),
         "corpus": several(values["corpus"]),
-        "pretrain": _settings(values["pretrain"]),
-        "finetune": _settings(values["finetune"]),
+        "pretrain": named_settings(values["pretrain"]),
+        "finetune": named_settings(values["finetune"]),
         "arms": arms,
         "points": points,
         "bundled": name in bundled_studies(),
@@ -97,7 +139,24 @@ def load_study(name: str, scale: str) -> Study:
         "notes": several(values["notes"]),
     }
     study = Study(name=name if converted["bundled"] else path.stem, scale=scale, **values | converted)
+    study = with_branching(with_snapshot_tasks(study, study.snapshot_tasks), study.branch_at)
     return with_seed_rule(study, values["seeds"])
+
+
+def with_snapshot_tasks(study: Study, tasks: Any) -> Study:
+    """None keeps the study's."""
+    _known(several(tasks), study.tasks, "task for snapshots")
+    return study if tasks is None else replace(study, snapshot_tasks=several(tasks))
+
+
+def with_branching(study: Study, point: Any) -> Study:
+    """None keeps the study's."""
+    if point in (None, DECAY):
+        return replace(study, branch_at=point or study.branch_at)
+    with contextlib.suppress(ValueError):
+        if 0 < (share := float(str(point))) < 1:
+            return replace(study, branch_at=share)
+    raise UserError(f'Branch at "{DECAY}", or at a share of the steps such as 0.8, not at {point!r}.')
 
 
 def with_seed_rule(study: Study, seeds: int | str | None, most: int | None = None) -> Study:
@@ -129,8 +188,8 @@ def _arms(path: Path, named: Any, grid: Any) -> tuple[dict[str, Settings], dict[
         raise UserError(f'{path}: study.grid must be a dict of lists, as in {{"masking.rate": [0.15, 0.3]}}.')
     if not named and not grid:
         raise UserError(f'{path} declares no arms. Set study.arms = {{"name": {{"key": value}}, …}}.')
-    points = {label: _settings(point) for label, point in grid_points(flatten(grid)).items()}
-    arms = {name: _settings(settings) for name, settings in (named or {"": {}}).items()}
+    points = {label: named_settings(point) for label, point in grid_points(flatten(grid)).items()}
+    arms = {name: named_settings(settings) for name, settings in (named or {"": {}}).items()}
     for name, settings in arms.items():
         if both := settings.keys() & flatten(grid).keys():
             raise UserError(f"The arm {name} and study.grid both set {min(both)}. Keep one.")
@@ -170,7 +229,9 @@ def _spelt(value: object) -> str:
     return getattr(value, "__name__", str(value))
 
 
-def _settings(given: Any) -> Settings:
+def named_settings(given: Any) -> Settings:
+    """With dotted keys, and a reference for each function or class."""
+
     def named(x: Any) -> Any:
         return tuple(map(named, x)) if isinstance(x, list | tuple) else reference_to(x) if callable(x) else x
 
@@ -190,7 +251,7 @@ def _task(path: Path, name: str, task: Any) -> Downstream:
     converted: dict[str, Any] = {
         split: str(task[split]) for split in ("train", "dev", "test") if task.get(split)
     }
-    converted |= {key: _settings(task.get(key) or {}) for key in ("settings", "grid")}
+    converted |= {key: named_settings(task.get(key) or {}) for key in ("settings", "grid")}
     converted |= {"task": reference_to(task["task"]), "metrics": several(task.get("metrics", ()))}
     return Downstream(**dict(task) | converted)
 

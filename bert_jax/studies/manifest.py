@@ -1,23 +1,27 @@
 """study.json: which runs make up a study, and how to show them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from bert_jax.config.overrides import BOOKKEEPING
 from bert_jax.config.presets import preset_notes
 from bert_jax.errors import UserError
 from bert_jax.runs.folder import RunFolder
 from bert_jax.runs.spec import RunSpec
-from bert_jax.storage import digest, read_versioned, write_json
+from bert_jax.storage import checksum_of, digest, read_versioned, write_json
 from bert_jax.studies.definition import CONTROL, CONTROLS, Study
+from bert_jax.studies.joining import Manifest, joined, keys
+from bert_jax.studies.keeping import HISTORY, defining_files, keep
 from bert_jax.studies.loading import grid_points
 from bert_jax.studies.planning import Cell, Planner
+from bert_jax.studies.precedence import dropped_settings
 
 FORMAT_VERSION = 1
 MANIFEST = "study.json"
-_HISTORY = "history"
-Manifest = dict[str, Any]
 
 
 def check_folder(out: Path, study: Study) -> None:
@@ -32,18 +36,23 @@ def check_folder(out: Path, study: Study) -> None:
 
 
 def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Path:
-    """Returns the path of a copy that no later or concurrent command will replace."""
+    """Returns the path of this command's own list, which no later or concurrent command will replace."""
     study, out = planner.study, planner.out
 
     def relative(run: RunSpec) -> str:
         return run.folder.relative_to(out).as_posix()
 
+    def folders(tasks: Mapping[str, Sequence[RunSpec]]) -> dict[str, list[str]]:
+        return {name: list(map(relative, runs)) for name, runs in tasks.items()}
+
+    files, notes = defining_files(planner, cells, command), [task.note for task in study.tasks.values()]
+    notes += preset_notes(cell.pretrain.model for cell in cells if cell.pretrain)
     control = next((cell.arm for cell in cells if cell.arm in CONTROLS), CONTROL)
 
     def claimed(claim: dict[str, Any]) -> dict[str, Any]:
         return claim | {role: control for role in ("arm", "against") if claim[role] in CONTROLS}
 
-    manifest = {
+    manifest: Manifest = {
         "format_version": FORMAT_VERSION,
         "name": study.name,
         "scale": study.scale,
@@ -62,11 +71,9 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
         "paper_source": study.paper_source,
         "paper_tasks": [name for name, task in study.tasks.items() if task.as_paper],
         "claims": [claimed(asdict(claim)) for claim in study.claims],
-        "notes": [
-            *study.notes,
-            *(task.note for task in study.tasks.values() if task.note),
-            *preset_notes(cell.pretrain.model for cell in cells if cell.pretrain),
-        ],
+        "notes": [*study.notes, *filter(None, notes), *dropped_settings(planner)],
+        "keys": keys(planner),
+        "definition": {name: checksum_of(content) for name, content in files.items()},
         "caveats": {path.relative_to(out).as_posix(): text for path, text in _reused(cells).items()},
         "cells": [
             {
@@ -74,15 +81,35 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
                 "seed": cell.seed,
                 "pretrain": cell.pretrain and relative(cell.pretrain),
                 "checkpoint": None if cell.pretrain else cell.model,
-                "finetune": {name: list(map(relative, runs)) for name, runs in cell.finetunes.items()},
+                "finetune": folders(cell.finetunes),
+                "snapshots": {str(step): folders(tasks) for step, tasks in cell.snapshots.items()},
             }
             for cell in cells
         ],
     }
-    kept = out / _HISTORY / f"{digest(manifest)}.json"
-    write_json(out / MANIFEST, manifest)
-    write_json(kept, manifest)
+    with FileLock(out / ".manifest.lock"):
+        listed = manifest
+        if study.is_subset and (out / MANIFEST).is_file():
+            old = read_versioned(out / MANIFEST, FORMAT_VERSION)
+            old = old.get("before", old)
+            # Tuning is a stage of its own. The earlier list waits in it for the stage that follows.
+            listed = manifest | {"before": old} if study.seed_offset else joined(old, manifest)
+        write_json(out / MANIFEST, listed)
+        if listed is not manifest:
+            manifest["joined"] = _in_history(listed, out).name
+        kept = _in_history(manifest, out)
+        keep(files, out)
     return kept
+
+
+def _in_history(manifest: Manifest, out: Path) -> Path:
+    write_json(path := out / HISTORY / f"{digest(manifest)}.json", manifest)
+    return path
+
+
+def with_earlier_runs(path: Path) -> Path:
+    """For a command's own manifest, the one that also has the arms and tasks that it left out."""
+    return path.with_name(read_versioned(path, FORMAT_VERSION).get("joined", path.name))
 
 
 def _reused(cells: list[Cell]) -> dict[Path, str]:
@@ -106,7 +133,7 @@ def _departs(planner: Planner) -> bool:
 def read_manifest(path: Path) -> tuple[Manifest, Path]:
     """Of a study's folder or one of its manifests, or made up for a single run; and the runs' root."""
     if path.is_file() and "cells" in (manifest := read_versioned(path, FORMAT_VERSION)):
-        return manifest, path.parent.parent if path.parent.name == _HISTORY else path.parent
+        return manifest, path.parent.parent if path.parent.name == HISTORY else path.parent
     if (path / MANIFEST).is_file():
         return read_versioned(path / MANIFEST, FORMAT_VERSION), path
     config = RunFolder(path).config()

@@ -23,6 +23,7 @@ def for_tuning(planner: Planner) -> Planner:
         seed_offset=_TUNING_OFFSET,
         looks=(),
         control=False,
+        snapshot_tasks=(),
         claims=(),
         notes=("These runs only choose each arm's grid point.",),
     )

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -36,7 +37,7 @@ class Wandb:
             job_type=settings["kind"],
             config=settings,
             id=id,
-            resume=id and "allow",
+            resume="allow" if id else None,
             reinit="create_new",
             settings=own,
         )
@@ -82,6 +83,9 @@ class Mlflow:
         self._client.set_terminated(self.id, "FINISHED" if finished else "KILLED")
 
 
+_TRACKERS: dict[str, Callable[..., Tracker]] = {"wandb": Wandb, "mlflow": Mlflow}
+
+
 def _plain(name: str) -> str:
     """MLflow refuses names such as ndcg@10."""
     return re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))
@@ -95,9 +99,7 @@ def open_tracker(kind: str, folder: Path, title: str) -> Tracker:
     settings = flatten({key: x for key, x in config.items() if key not in ("requested", "format_version")})
     name = folder.resolve().name if title in ("pretrain", config.get("task")) else title
     try:
-        tracker: Tracker = {"wandb": Wandb, "mlflow": Mlflow}[kind](
-            folder, name, settings | {"folder": str(folder.resolve())}, ids.get(kind)
-        )
+        tracker = _TRACKERS[kind](folder, name, settings | {"folder": str(folder.resolve())}, ids.get(kind))
     except Exception as error:  # the libraries and their HTTP clients share no narrower class
         raise UserError(
             f"{kind} can't track {title} ({error}). Set it up, or drop train.trackers."

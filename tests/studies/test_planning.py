@@ -98,7 +98,7 @@ def test_each_command_keeps_its_own_list_of_runs(tmp_path):
         planner = Planner(select(whole, [arm], None), whole, tmp_path)
         kept[arm] = write_manifest(planner, planner.cells())
     first_arms = [read_manifest(path)[0]["cells"][0]["arm"] for path in (*kept.values(), tmp_path)]
-    assert first_arms == [*kept, "full-sentences"]
+    assert first_arms == [*kept, "segment-pair"]  # the folder lists both, in the study's order
 
 
 def test_a_masking_study_needs_masks_that_repeat(tmp_path):

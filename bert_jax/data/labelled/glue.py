@@ -13,6 +13,7 @@ from bert_jax.data.readers import HUB_PREFIX, HubData
 from bert_jax.errors import UserError, unknown
 
 Split = Literal["train", "dev", "test"]
+MISMATCHED = "mismatched_accuracy"  # MNLI's, on the genres that its training set lacks
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,250 @@
+"""A researcher's day with one toy study, through the public names."""
+
+import json
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import bert_jax
+from bert_jax.studies.loading import study_config
+from tests.commands import launch, output_of
+from tests.corpora import TINY_RUN, write_stories
+from tests.results import fakes
+from tests.toy_study import write_animals
+
+PRETRAIN = TINY_RUN | {
+    "model.num_layers": 1,
+    "train.optimizer": "adamw",
+    "train.steps": 6,
+    "train.decay": 0.5,
+}
+STUDY = f"""'''Does <more> masking help?'''
+from bert_jax.studies.definition import new_study
+from numbers_of_mine import RATES
+
+def get_config(scale):
+    study = new_study()
+    study.corpus, study.seeds, study.control = "stories.jsonl", 2, False
+    study.pretrain = {PRETRAIN}
+    study.arms = {{"low": {{"masking.rate": 0.2}}, "high": {{"masking.rate": 0.4}}}}
+    study.tasks = {{
+        "animal": {{"task": "classify", "train": "animals.csv", "grid": {{"train.learning_rate": RATES}}}},
+        "probe": {{"task": "probe/classify", "train": "animals.csv"}},
+    }}
+    study.finetune.train.update(steps=4, batch_size=8, learning_rate=0.5)
+    return study
+"""
+BRANCHED = {"branch_at": "decay", "settings": {"train.snapshot_every": 2}, "tasks": ["probe"]}
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    write_stories(home / "stories.jsonl")
+    write_animals(home / "animals.csv")
+    (home / "mine.py").write_text(STUDY)
+    (home / "numbers_of_mine.py").write_text("RATES = [1e-3, 1e-2]\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(home)
+        yield home
+
+
+@pytest.fixture(scope="module")
+def results(home):
+    return bert_jax.run("mine.py", out="first")
+
+
+@pytest.fixture(scope="module")
+def branched(home):
+    return bert_jax.run("mine.py", out="branched", **BRANCHED)
+
+
+@pytest.fixture
+def copy(results, tmp_path):
+    return shutil.copytree("first", tmp_path / "first")
+
+
+def weights(run, part="model"):
+    return Path(run, part, "model.safetensors").read_bytes()
+
+
+def pretraining(results):
+    return results.runs().query("stage == 'pretrain'").set_index(["arm", "seed"])
+
+
+def stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in Path(folder).glob("*/*/result.json")}
+
+
+def test_run_returns_the_table_which_displays_in_a_notebook(results):
+    assert results.rows == bert_jax.table("first").rows and {row.n for row in results.rows} == {2}
+    page = results._repr_html_()
+    assert "<td>high</td>" in page and "Does &lt;more&gt; masking" in page
+    assert results.figures()["differences"]._repr_png_().startswith(b"\x89PNG")
+    with pytest.raises(bert_jax.UserError, match="Did you mean 'seeds'"):
+        bert_jax.run("mine.py", out="first", seed=3)
+    assert "8 runs to do" in bert_jax.dry_run("mine.py", out="first", seeds=3)
+
+
+def test_runs_have_their_settings_and_metrics(results):
+    runs = results.runs()
+    assert len(runs) == 16 == len(stamps("first")) and set(runs.state) == {"finished"}
+    assert [x for x in runs if "." in x] == ["masking.rate", "finetune.train.learning_rate"]
+    assert runs.groupby("arm")["masking.rate"].agg(set).to_dict() == {"low": {0.2}, "high": {0.4}}
+    for run in runs.to_dict("records"):
+        metrics = json.loads(Path(run["path"], "result.json").read_text())["metrics"]
+        assert {name: run[name] for name in metrics} == pytest.approx(metrics, nan_ok=True)
+    chosen = runs.query("stage == 'animal' and chosen")
+    means = {row.arm: row.mean for row in results.rows if row.metric == "animal/accuracy"}
+    assert len(chosen) == 4 and chosen.groupby("arm").accuracy.mean().to_dict() == pytest.approx(means)
+
+
+def test_status_shows_settings_and_scores(results):
+    rate = "finetune.train.learning_rate"
+    lines = {line.split()[-1]: " ".join(line.split()) for line in output_of("status", "first").splitlines()}
+    for run in results.runs().to_dict("records"):
+        expected = {
+            "pretrain": f"mlm_loss {run['mlm_loss']:.3f} masking.rate={run['masking.rate']}",
+            "animal": f"accuracy {100 * run['accuracy']:.1f} {rate}={run[rate]}",
+            "probe": f"accuracy {100 * run['accuracy']:.1f}",
+        }
+        assert expected[run["stage"]] in lines[run["path"]]
+
+
+def test_a_subset_hides_nothing_unless_its_settings_differ(results, copy, caplog):
+    for subset in ({"arms": ["high"]}, {"tasks": "probe"}, {"arms": "low", "tasks": "animal", "seeds": 1}):
+        assert bert_jax.run("mine.py", out=copy, **subset).rows == results.rows == bert_jax.table(copy).rows
+    more = bert_jax.run("mine.py", out=copy, arms="high", tasks="probe", seeds=3)
+    sizes = {(row.arm, row.metric): row.n for row in more.rows}
+    assert [sizes["low", "probe/accuracy"], sizes["high", "probe/accuracy"], sizes["high", "average"]] == [
+        2,
+        3,
+        2,
+    ]
+    with caplog.at_level("WARNING", "bert_jax"):
+        other = bert_jax.run(
+            "mine.py", copy, arms="high", tasks="probe", seeds=1, settings={"train.steps": 2}
+        )
+    assert {row.arm for row in other.rows} == {"high"} and "runs of low, animal had other" in caplog.text
+
+
+def test_a_setting_that_a_task_overrides_is_named(results, caplog):
+    sentence = "On animal, study.finetune's train.learning_rate=0.5 gives way to the task's grid"
+    assert sentence in results.format("markdown")
+    study = study_config("mine.py", "demo")
+    study.tasks["animal"].update(settings={"train.epochs": 1})
+    with caplog.at_level("WARNING", "bert_jax"):
+        bert_jax.dry_run(study, "unused")
+        del study.tasks["animal"]
+        bert_jax.dry_run(study, "unused", settings={"finetune.train.warmup": 0})
+    assert "train.steps=4 gives way to the task's own train.epochs=1" in caplog.text
+    assert "On probe, finetune.train.warmup has no effect" in caplog.text
+
+
+def test_a_coauthor_reruns_the_study_from_its_folder(home, results, tmp_path):
+    theirs = shutil.copytree("first/definition", tmp_path / "theirs")
+    assert {path.name for path in theirs.iterdir()} == {"mine.py", "numbers_of_mine.py", "HOW_TO_RERUN.txt"}
+    command, *data = (
+        x.strip() for x in (theirs / "HOW_TO_RERUN.txt").read_text().splitlines() if x[:1] == " "
+    )
+    for name in data:
+        shutil.copy(name, theirs)
+    # Their command asks for the very runs that exist, so it trains none.
+    before = stamps(shutil.copytree("first", theirs / "first"))
+    assert output_of(*shlex.split(command)[1:], folder=theirs) == f"{results}\n"
+    assert stamps(theirs / "first") == before
+
+
+def test_a_study_made_in_python_leaves_a_file_and_an_edit_loses_none(results, copy):
+    study = study_config("mine.py", "demo")
+    study.seeds = 1
+    made = bert_jax.run(study, copy.with_name("made"), tasks="probe")
+    file = copy.with_name("made") / "definition/made.py"
+    first, before = file.read_text(), stamps(file.parents[1])
+    assert bert_jax.run(file, file.parents[1], tasks="probe").rows == made.rows
+    assert stamps(file.parents[1]) == before
+    study.question = "Why?"
+    bert_jax.run(study, file.parents[1], tasks="probe")
+    assert "Why?" in file.read_text()
+    assert [path.read_text() for path in file.parents[1].glob("history/*-made.py")] == [first]
+
+
+def test_branches_take_over_their_own_seeds_trunk(results, branched):
+    plain, runs = pretraining(results), pretraining(branched)
+    for seed in (0, 1):
+        trunk, branch = runs.path["low", seed], runs.path["high", seed]
+        assert weights(trunk) == weights(plain.path["low", seed])
+        assert weights(branch) not in (weights(trunk), weights(plain.path["high", seed]))
+        assert sorted(x.name for x in Path(branch, "snapshots").iterdir()) == ["4", "6"]
+        logs = [Path(run, "metrics.jsonl").read_text().splitlines() for run in (trunk, branch)]
+        assert [[line for line in log if json.loads(line)["step"] <= 3] for log in logs] == [logs[0][:2]] * 2
+    late = {
+        row.arm for row in branched.rows if any("late switch: the first 3 of 6" in x for x in row.caveats)
+    }
+    assert late == {"high"} and "late switch" in str(branched)
+
+
+def test_a_branch_that_changes_nothing_ends_as_its_trunk(branched, tmp_path):
+    """It would not without the trunk's optimiser and place in the data, or with another seed's."""
+    study = study_config("mine.py", "demo")
+    study.arms, study.tasks = (
+        {"low": study.arms["low"], "same": study.arms["low"] | {"masking.copies": 3}},
+        {},
+    )
+    runs = pretraining(bert_jax.run(study, tmp_path / "out", **BRANCHED | {"tasks": None}))
+    for seed in (0, 1):
+        trunk, branch = runs.path["low", seed], runs.path["same", seed]
+        assert trunk != branch and weights(trunk) == weights(branch)
+
+
+def test_a_study_ends_if_its_trunk_diverges(home, tmp_path):
+    settings = {"train.learning_rate": 1e30}
+    found = bert_jax.run("mine.py", tmp_path / "out", seeds=1, branch_at=0.5, settings=settings)
+    assert list(pretraining(found).state) == ["diverged", "waiting"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model.mlp_size": 64}, "changes model.mlp_size"),
+        ({"train.optimizer": "muon"}, "changes train.optimizer"),
+        ({"corpus": "mine.txt"}, "would not have the trunk's tokenizer"),
+        ({"train.steps": 3}, "can't branch after 3 of its 3 steps"),
+    ],
+)
+def test_an_arm_that_cannot_take_over_is_refused(home, change, message):
+    Path("mine.txt").write_text("Some other text. And more of it.")
+    study = study_config("mine.py", "demo")
+    study.arms["high"], study.branch_at = change, "decay"
+    with pytest.raises(bert_jax.UserError, match=message):
+        bert_jax.run(study, "refused")
+    assert not Path("refused").exists()
+
+
+def test_snapshots_are_scored_and_plotted_against_tokens(branched, tmp_path):
+    runs = branched.runs().query("stage == 'probe'").fillna({"snapshot": 6})
+    assert runs.groupby("snapshot").path.nunique().to_dict() == {2: 2, 4: 4, 6: 4}  # step 2 is the trunk's
+    for run in runs.query("snapshot < 6").itertuples():
+        start = json.loads(Path(run.path, "config.json").read_text())["start"]
+        assert start.endswith(f"snapshots/{run.snapshot:.0f}") and f"seed{run.seed}" in start
+    (axes,) = branched.figures()["snapshots"].axes
+    for line, arm in zip(axes.lines, ("low", "high"), strict=True):
+        means = runs[runs.arm == arm].groupby("snapshot")[["tokens", "accuracy"]].mean()
+        assert line.get_xdata() == pytest.approx(means.tokens.to_numpy())
+        assert line.get_ydata() == pytest.approx(100 * means.accuracy.to_numpy())
+    branched.report(tmp_path / "report.html")
+    assert any({"tokens seen", "probe/accuracy (points)"} <= x for x in fakes.plots(tmp_path / "report.html"))
+
+
+@pytest.mark.system
+def test_a_script_needs_no_guard_for_its_workers(home):
+    Path("script.py").write_text(
+        "import bert_jax\nprint('once')\n"
+        "print(bert_jax.run('mine.py', 'scripted', seeds=1, workers=2, tasks='probe', branch_at=0.5))"
+    )
+    done = launch(home, "script.py", program=[sys.executable], PYTHONPATH=Path(bert_jax.__file__).parents[1])
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("once") == 1 and "late switch" in done.stdout
