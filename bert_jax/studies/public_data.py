@@ -10,6 +10,7 @@ from bert_jax.errors import UserError
 from bert_jax.studies.definition import Downstream, Study
 
 WIKITEXT, WIKIPEDIA = "wikitext-103", "wikipedia"
+DATA_DIR = "{data-dir}"  # opens the path of data that is not on the hub
 _GLUE = "hf:nyu-mll/glue"
 # Name -> the kind of task, the hub's data set, and the patterns of its local training and dev data.
 _OTHERS = {
@@ -33,10 +34,13 @@ def public_task(name: str, **fields: Any) -> dict[str, Any]:
     return task | {"as_paper": True} | fields
 
 
-def with_local_data(study: Study, folder: Path) -> Study:
-    """Takes from `folder` all that it has of the study's hub data."""
-    if not folder.is_dir():
+def with_local_data(study: Study, folder: Path | None) -> Study:
+    """Takes from `folder` the paths under `DATA_DIR`, and all that it has of the study's hub data."""
+    if folder is not None and not folder.is_dir():
         raise UserError(f"--data-dir {folder} is not a folder. Check the path.")
+    study = _with_paths_in(folder, study)
+    if folder is None:
+        return study
     corpus = tuple(
         (_only(folder, "wikipedia*") or path) if path in (WIKITEXT, WIKIPEDIA) else path
         for path in study.corpus
@@ -49,6 +53,22 @@ def with_local_data(study: Study, folder: Path) -> Study:
             f"--data-dir {folder} has none of the study's data, such as wikipedia* or glue/SST-2."
         )
     return local
+
+
+def _with_paths_in(folder: Path | None, study: Study) -> Study:
+    def placed(path: str) -> Any:
+        if not path.startswith(DATA_DIR):
+            return path
+        if folder is None:
+            raise UserError(f"The study reads {path}. Name that folder with --data-dir.")
+        return f"{folder}{path.removeprefix(DATA_DIR)}"
+
+    corpus = tuple(map(placed, study.corpus))
+    tasks = {
+        name: replace(task, **{split: placed(path) for split, path in task.sources.items()})
+        for name, task in study.tasks.items()
+    }
+    return replace(study, corpus=corpus, tasks=tasks)
 
 
 def _is_public(task: Downstream) -> bool:

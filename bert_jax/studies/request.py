@@ -63,8 +63,7 @@ class Request:
         planning.refuse_varied(whole, overrides)
         if self.seeds and whole.seeds > 1 and not any(map(planning.has_seeds, whole.arms.values())):
             raise UserError("This study pretrains nothing, so it has no --seeds. Use --finetune-seeds.")
-        if self.data_dir is not None:
-            whole = with_local_data(whole, Path(self.data_dir))
+        whole = with_local_data(whole, None if self.data_dir is None else Path(self.data_dir))
         whole = replace(whole, finetune_seeds=self.finetune_seeds or whole.finetune_seeds)
         study = planning.select(whole, _names(self.arms), _names(self.tasks))
         out = Path(self.out or Path("runs", f"{study.name}-{self.scale}"))

@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from bert_jax.errors import UserError
+from bert_jax.studies.definition import Downstream
 from bert_jax.studies.loading import load_study
 from bert_jax.studies.public_data import with_local_data
 
@@ -32,3 +35,13 @@ def test_a_subset_is_named_and_never_stands_in_at_paper_scale(tmp_path):
 def test_a_folder_with_none_of_the_data_is_refused(tmp_path):
     with pytest.raises(UserError, match="has none of the study's data"):
         local(tmp_path, "small", "notes.txt")
+
+
+def test_a_path_can_start_from_the_folder(tmp_path):
+    tasks = {"own": Downstream("classify", "{data-dir}/train.csv", "dev.csv")}
+    study = replace(load_study("nsp", "small"), corpus=("{data-dir}/books", "notes"), tasks=tasks)
+    found = with_local_data(study, tmp_path)
+    assert found.corpus == (f"{tmp_path}/books", "notes")
+    assert found.tasks["own"].sources == {"train": f"{tmp_path}/train.csv", "dev": "dev.csv"}
+    with pytest.raises(UserError, match=r"books\. Name that folder with --data-dir"):
+        with_local_data(study, None)
