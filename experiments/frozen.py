@@ -25,10 +25,12 @@ def get_config(scale: str) -> ConfigDict:
     else:
         # No grid: each arm takes the default learning rate for its kind of training.
         study.tasks = {"ner": scaled_tasks("small", "ner")["ner"]}
+        length = 512 if scale == "paper" else 128
+        # About as many words in a step as 32 sentences have, or twice that.
+        sizes = {"data.max_length": length, "train.batch_size": 4}
+        study.tasks["ner"]["settings"] |= {"data.context": "document"} | sizes
         study.pretrain.tokenizer.lowercase = False
-        study.notes = (
-            "Unlike the paper: each sentence is tagged without its document, at one learning rate.",
-        )
+        study.notes = ("Unlike the paper: each kind of training has one learning rate.",)
     if scale == "paper":
         study.arms = {
             name: arm | {"checkpoint": "google-bert/bert-base-cased"} for name, arm in study.arms.items()

@@ -174,6 +174,7 @@ class PretrainConfig:
 class LabelledDataConfig:
     max_length: int | None = None  # by default the model's limit, up to 512 (384 for questions)
     overlap: int | None = None  # tokens shared by neighbouring windows; by default a third of a window
+    context: Literal["sentence", "document"] = "sentence"  # what a tagger sees around a word
     max_answer_length: int = LONGEST_ANSWER
     heldout_fraction: float = 0.1
     # What precedes a text; by default the model's own. The first is for scored pairs and for rerankers.

@@ -60,7 +60,8 @@ def evaluate(
     task = task_of(bundle, model.settings, named.kind)
     if task.name == bundle.task:
         columns = columns.trained(bundle.settings.get("columns"))
-    records = named.read(source, "test" if embeds or reranks else "dev", columns, alone=True)
+    context = task.settings.get("context")
+    records = named.read(source, "test" if embeds or reranks else "dev", columns, alone=True, context=context)
     task.check_labels(records)
 
     # A user's own `score` needs all the vectors at once. Ours reads them from the cache.

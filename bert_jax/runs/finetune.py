@@ -52,9 +52,9 @@ def prepare(
     settings = task_settings(named.kind, config, spec, start)
     alone = not run.sources.keys() >= {"dev", "test"}
     splits: Splits = {
-        split: named.read(run.sources[split], split, run.columns, alone and split != "train")
+        split: named.read(source, split, run.columns, alone and split != "train", config.data.context)
         for split in ("train", "dev", "test")
-        if split in run.sources
+        if (source := run.sources.get(split))
     }
     if not named.kind.trains:
         scorer = named.kind(tokenizer, (), settings)

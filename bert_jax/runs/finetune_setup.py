@@ -41,6 +41,8 @@ def task_settings(
                 f"data.overlap can be half a window at most: {settings['max_length'] // 2} tokens."
             )
         settings["overlap"] = data.overlap
+    if data.context == "document":
+        settings["context"] = data.context
     if kind.input_shape == "question" and data.max_answer_length != LONGEST_ANSWER:
         settings["max_answer_length"] = data.max_answer_length
     return settings

@@ -132,7 +132,9 @@ def prepare_probe(
     """The splits and their caveats are those of fine-tuning, but nothing is chosen on dev."""
     named = NamedTask.find(name)
     probe.check_probed(named.kind)
-    given: Splits = {x: named.read(sources[x], x, columns) for x in _SPLITS if x in sources}
+    given: Splits = {
+        x: named.read(sources[x], x, columns, context=data.context) for x in _SPLITS if x in sources
+    }
     splits = separate(given, 0 if "test" in given else data.heldout_fraction, seen)
     caveats = data_caveats(splits, seen, heldout=len(given) == 1)
     scored = f"the {list(given)[-1]} data" if len(given) > 1 else "a split held out from the training data"

@@ -8,6 +8,7 @@ from bert_jax.config.references import is_reference, load_reference
 from bert_jax.data.labelled import GLUE, Columns, GlueTask, glue_task, read_glue
 from bert_jax.data.labelled.beir import judgements_file
 from bert_jax.data.labelled.labels import loosely
+from bert_jax.data.labelled.tagged import as_documents
 from bert_jax.errors import UserError, unknown
 from bert_jax.models.bundle import Bundle
 from bert_jax.tasks.answering import QuestionAnswering
@@ -62,8 +63,21 @@ class NamedTask:
             raise unknown("task", name, [*TASKS, *(f"glue/{glue}" for glue in GLUE)])
         return cls(TASKS[name.lower()])
 
-    def read(self, source: str, split: Split, columns: Columns, alone: bool = False) -> Records:
+    def read(
+        self, source: str, split: Split, columns: Columns, alone: bool = False, context: str | None = None
+    ) -> Records:
         """Data that is scored `alone` chooses nothing, so a BEIR folder may give dev or test for it."""
+        if context == "document":
+            if self.kind.input_shape != "words":
+                raise UserError("data.context=document is for tagging. Leave it out.")
+            sentences = self.kind.read(source, replace(columns, group=columns.group or "document"))
+            documents = as_documents(sentences)
+            if split == "train" and len(documents) == 1:
+                raise UserError(
+                    f"{source} is one document. For data.context=document, part the documents by -DOCSTART- "
+                    "or `# newdoc` lines, or in a table name their column with --group."
+                )
+            return documents
         if issubclass(self.kind, Matching):
             source = judgements_file(source, [split, *(("test", "dev") if alone else ())])
         if self.glue is None:

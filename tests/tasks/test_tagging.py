@@ -15,9 +15,10 @@ from bert_jax.data.labelled.conll import words_record
 from bert_jax.data.packing import Slots
 from bert_jax.errors import UserError
 from bert_jax.models.bundle import save_bundle
+from bert_jax.tasks.catalogue import NamedTask
 from bert_jax.tasks.tagging import Tagging
 from bert_jax.tokenization import Tokenizer, train_tokenizer
-from tests.tasks.planted import loaded, tokenizer, write
+from tests.tasks.planted import SETTINGS, encoder, loaded, tokenizer, write
 
 BIO = ("O", "B-LOC", "B-PER", "I-LOC", "I-PER")
 SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
@@ -222,3 +223,46 @@ def test_predict_reads_the_words_of_a_table(tmp_path):
     file = write(tmp_path / "a.jsonl", [{"tokens": ["in", "U.S."], "tags": ["O", "B-LOC"]}])
     [(_, record)] = read_inputs(str(file), Columns(), Tagging.input_shape)
     assert (record.text, record.spans, record.tags) == ("in U.S.", ((0, 2), (3, 7)), ())
+
+
+def documents_file(path, count, seed):
+    """Only the sentence before tells whether Paris is a person or a place."""
+    rng, lines = random.Random(seed), []
+    for _ in range(count):
+        cue, tag = rng.choice([("ann", "B-PER"), ("rome", "B-LOC")])
+        filler = [f"{word} O" for word in rng.choices(["the", "of", "and"], k=7)]
+        lines += ["-DOCSTART- O", "", *filler[:4], f"{cue} {tag}", "", *filler[4:], f"Paris {tag}", ""]
+    path.write_text("\n".join(lines))
+    return path
+
+
+def test_a_tagger_with_document_context_reads_the_sentence_before(tmp_path):
+    train, dev = (
+        documents_file(tmp_path / "train.conll", 300, 0),
+        documents_file(tmp_path / "dev.conll", 40, 1),
+    )
+    settings = SETTINGS | {"data.max_length": 32}
+    scores = {}
+    for context in ("sentence", "document"):
+        out, given = tmp_path / context, settings | {"data.context": context}
+        bert_jax.finetune("tag", encoder(), train, out, dev=dev, settings=given)
+        scores[context] = bert_jax.evaluate("tag", out, dev)
+    assert scores["sentence"]["f1"] < 0.9 and scores["document"]["f1"] == 1
+    assert (scores["sentence"]["examples"], scores["document"]["examples"]) == (80, 40)
+    found = bert_jax.load(tmp_path / "document").predict(
+        [f"the of and the {x} of the and Paris" for x in ("ann", "rome")]
+    )
+    assert [each["entities"][-1]["label"] for each in found] == ["PER", "LOC"]
+
+
+def test_document_context_needs_documents_and_a_tagger(tmp_path):
+    (path := tmp_path / "a.conll").write_text("Rome B-LOC\n\nAnna B-PER\n")
+    for task, message in [("tag", "is one document"), ("classify", "is for tagging")]:
+        with pytest.raises(UserError, match=message):
+            NamedTask.find(task).read(str(path), "train", Columns(), context="document")
+    rows = [
+        {"tokens": [word], "tags": ["B-PER"], "story": n} for word, n in [("Al", 1), ("Bo", 1), ("Cy", 2)]
+    ]
+    (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    first, _ = NamedTask.find("tag").read(str(path), "train", Columns(group="story"), context="document")
+    assert (first.text, first.spans, first.tags) == ("Al Bo", ((0, 2), (3, 5)), ("B-PER", "B-PER"))

@@ -36,6 +36,19 @@ def read_tagged(source: str, columns: Columns) -> list[TaggedRecord]:
     return _as_bio(some(records, source))
 
 
+def as_documents(sentences: Iterable[TaggedRecord]) -> list[TaggedRecord]:
+    """Joins neighbouring sentences of one group. A sentence without a group stays alone."""
+    documents = []
+    for _, group in itertools.groupby(sentences, lambda each: each.group or object()):
+        parts = list(group)
+        starts = itertools.accumulate((len(part.text) + 1 for part in parts), initial=0)
+        shifted = zip(starts, parts, strict=False)
+        spans = tuple((at + start, at + end) for at, part in shifted for start, end in part.spans)
+        text, tags = " ".join(x.text for x in parts), tuple(tag for x in parts for tag in x.tags)
+        documents.append(replace(parts[0], text=text, spans=spans, tags=tags))
+    return documents
+
+
 def _file_records(path: Path, columns: Columns) -> Iterator[TaggedRecord]:
     if plain_suffix(path) == ".tsv":  # a table's cells hold lists; a CoNLL file's hold single words
         with open_text(path, columns.encoding) as file:
