@@ -79,7 +79,8 @@ def _start(cell: Cell, found: Findings, dry: bool) -> tuple[EncoderSpec, HeadSpe
         return start.spec, start.heads, start.tokenizer
     config, paths, named = run.config, run.corpus.paths, run.corpus.tokenizer
     remote = [path for path in paths if dry and HubData.parse(path)]
-    is_large = dry and not remote and config.train.steps and _size(paths) > _MOST_DRY_BYTES
+    counts_epochs = run.trains and not config.train.steps  # its steps follow from the corpus
+    is_large = dry and not remote and not counts_epochs and _size(paths) > _MOST_DRY_BYTES
     found.on_hub |= dict.fromkeys(remote)
     found.unprepared |= dict.fromkeys(paths if is_large else ())
     tokenizer = named if isinstance(named, Tokenizer) else _stand_in()

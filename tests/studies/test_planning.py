@@ -11,7 +11,7 @@ from bert_jax.studies.manifest import read_manifest, write_manifest
 from bert_jax.studies.planning import Planner, refuse_varied, select
 from bert_jax.studies.preflight import preflight
 from tests.corpora import write_stories
-from tests.toy_study import write_animals
+from tests.toy_study import write_animals, write_toy_study
 
 
 def cells(study, out, whole=None, seconds=None, **overrides):
@@ -159,3 +159,12 @@ def test_a_dry_run_gives_no_time_for_a_model_that_it_has_not_seen(tmp_path):
     study = replace(load_study("roberta-glue", "small"), arms=arms, tasks={"animal": task})
     printed = Launcher(Planner(study, study, tmp_path / "out", dry=True)).dry_run()
     assert printed.splitlines()[1].endswith("unknown") and "time is unknown" in printed
+
+
+def test_a_dry_run_leaves_a_large_corpus_unprepared_for_the_control_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_toy_study(tmp_path, documents=31))
+    monkeypatch.setattr("bert_jax.studies.preflight._MOST_DRY_BYTES", 10)
+    monkeypatch.setattr("bert_jax.runs.pretrain.prepare", lambda run: pytest.fail(f"{run.arm} was prepared"))
+    study = load_study("rates.py", "demo")
+    printed = Launcher(Planner(study, study, tmp_path / "out", dry=True)).dry_run()
+    assert "no-pretraining" in printed and "too large to prepare" in printed
