@@ -10,7 +10,7 @@ from bert_jax import snapshot as snapshot  # now, before any other module can be
 from bert_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from bert_jax.api import dry_run, evaluate, finetune, pretrain, probe, run
+    from bert_jax.api import clean, dry_run, evaluate, export, finetune, glue_submission, pretrain, probe, run
     from bert_jax.inference import Model, load
     from bert_jax.process import tune_process
     from bert_jax.results.api import table
@@ -19,9 +19,12 @@ __version__ = snapshot.VERSION
 __all__ = [
     "Model",
     "UserError",
+    "clean",
     "dry_run",
     "evaluate",
+    "export",
     "finetune",
+    "glue_submission",
     "load",
     "pretrain",
     "probe",

@@ -21,6 +21,7 @@ from bert_jax.runs.pretrain_plan import plan_pretraining
 if TYPE_CHECKING:
     from bert_jax.inference import Model
     from bert_jax.results.api import Results
+    from bert_jax.results.cleaning import Cleaning
 
 PathLike = str | Path
 
@@ -86,8 +87,7 @@ def pretrain(
     **columns: str,
 ) -> dict[str, Any]:
     """Trains a preset from scratch, or continues a model. `columns` are `text` and `encoding`."""
-    paths = [corpus] if isinstance(corpus, str | Path) else corpus
-    plan = plan_pretraining(paths, str(model), [settings or {}], Columns(**columns))
+    plan = plan_pretraining(_listed(corpus), str(model), [settings or {}], Columns(**columns))
     with showing():
         return qualified(execute(plan, Path(out), "pretrain", reuse))
 
@@ -148,3 +148,79 @@ def probe(
 
     scored = None if dev is None else str(dev)
     return qualified(probe(task, as_model(model), str(train), scored, Columns(**columns)))
+
+
+def export(
+    model: PathLike,
+    out: PathLike,
+    *,
+    arm: str | None = None,
+    task: str | None = None,
+    seed: int | None = None,
+    code: PathLike | Sequence[PathLike] = (),
+    overwrite: bool = False,
+) -> None:
+    """Writes a model, or that of a study's arm, for transformers. A run's model gets a model card."""
+    from bert_jax.hub.locate import locate
+    from bert_jax.results.card import model_card
+    from bert_jax.results.models import choose, choose_arm
+    from bert_jax.results.table import build_table
+    from bert_jax.studies.manifest import MANIFEST
+
+    name, path, card = str(model), Path(model).expanduser(), None
+    if (path / MANIFEST).is_file():
+        table = build_table([path])
+        choice = choose(choose_arm(table, arm), task, seed)
+        name, card = choice.model, model_card(table, choice)
+    elif (arm, task, seed) != (None, None, None):
+        raise UserError(f"--arm, --task and --seed choose among a study's models, and {model} is no study.")
+    folder = locate(name)
+    if card is None and folder == path / "model" and (path / "result.json").is_file():
+        table = build_table([path])
+        if not (only := choose_arm(table, None)).lost:
+            card = model_card(table, choose(only, next(iter(only.finetuning), None), None))
+    if Path(out).expanduser().resolve() in (folder.resolve(), path.resolve(), Path(name).resolve()):
+        raise UserError(f"--out {out} is the model's own folder. Choose another name.")
+    from bert_jax.hub.export import export
+    from bert_jax.hub.load import read_model
+
+    export(read_model(folder, name, _listed(code)), out, overwrite, card)
+
+
+def glue_submission(
+    folders: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    arm: str | None = None,
+    seed: int | None = None,
+    data: PathLike | None = None,
+    fill: bool = False,
+    code: PathLike | Sequence[PathLike] = (),
+    overwrite: bool = False,
+) -> None:
+    """Writes the leaderboard's zip archive, from a study's arm or from a fine-tuning run for each task."""
+    from bert_jax.outputs import writing_output
+    from bert_jax.results.models import glue_models
+
+    archive = Path(out).expanduser()
+    if archive.suffix.lower() != ".zip" or archive.is_dir():
+        raise UserError(f"A submission is a zip archive, and {out} is not one. Give a name like glue.zip.")
+    models = glue_models(list(map(Path, _listed(folders))), arm, seed)
+    models = {task: (model, str(data or source)) for task, (model, source) in models.items()}
+    with showing(), writing_output(archive, next(iter(models.values()))[1], overwrite):
+        from bert_jax.runs.submission import write_submission
+
+        write_submission(models, archive, fill, _listed(code))
+
+
+def clean(
+    folder: PathLike | None = None, *, yes: bool = False, all_models: bool = False, cache: bool = False
+) -> "Cleaning":
+    """Lists what no table or later stage needs. With `yes`, it deletes that."""
+    from bert_jax.results.cleaning import clean
+
+    return clean(None if folder is None else Path(folder).expanduser(), yes, all_models, cache)
+
+
+def _listed(paths: PathLike | Sequence[PathLike]) -> list[str]:
+    return [str(paths)] if isinstance(paths, str | Path) else list(map(str, paths))

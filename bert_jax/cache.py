@@ -1,6 +1,8 @@
 """The user's cache. It only saves time: what is missing or damaged in it is made again."""
 
 import contextlib
+import fcntl
+import functools
 import json
 import logging
 import os
@@ -43,7 +45,32 @@ def _writable(root: Path, *parts: str) -> Path:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK | os.X_OK):
         raise PermissionError(folder)
+    with contextlib.suppress(OSError):
+        _shared_lock(root)
     return folder
+
+
+@functools.cache
+def _shared_lock(root: Path) -> int:
+    """Held until the process ends, as it may have any entry open until then."""
+    lock = os.open(root / ".in-use", os.O_RDWR | os.O_CREAT, 0o600)
+    with contextlib.suppress(OSError):
+        fcntl.flock(lock, fcntl.LOCK_SH)
+    return lock
+
+
+@contextlib.contextmanager
+def sole_use() -> Iterator[bool]:
+    """Whether no other live process has used the cache. Any that wants to waits for the end of the block."""
+    lock, is_alone = _shared_lock(cache_dir()), False
+    with contextlib.suppress(OSError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        is_alone = True
+    try:
+        yield is_alone
+    finally:
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_SH)
 
 
 def remember(kind: str, key: Any, value: Any) -> None:

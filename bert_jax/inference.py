@@ -246,6 +246,12 @@ class Model:
             rtd_logits=found.rtd_logits[:, :length] if self.bundle.heads.rtd else None,
         )
 
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Writes the model with its present weights, for `load`, any command, or a study's arm."""
+        from bert_jax.hub.export import save
+
+        save(replace(self.bundle, params=jax.device_get(self.bundle.params)), folder, overwrite)
+
     def export(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Writes a folder that `transformers` loads, and sentence-transformers if it embeds or reranks."""
         from bert_jax.hub.export import export

@@ -46,7 +46,7 @@ def test_damage_to_any_one_file_is_mended(root, tmp_path, monkeypatch, damage):
         folders.borrow("other", tmp_path / "other", [])
         return cache.file_digest(text), contents(prepare_corpus(request).folder)
 
-    expected, files = results(), [path for path in root.rglob("*") if path.is_file()]
+    expected, files = results(), [path for path in root.glob("*/**/*") if path.is_file()]
     assert expected[0] == storage.checksum(text)
     assert {path.relative_to(root).parts[0] for path in files} == {"corpora", "digests", "studies"}
     for path in files:

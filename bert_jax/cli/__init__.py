@@ -44,6 +44,7 @@ app = typer.Typer(
 )
 for _command in (
     *(studies.run, studies.list_studies, studies.status, studies.cancel, results.table, results.report),
+    *(results.glue_submission, results.clean),
     *(training.prepare, training.pretrain, training.finetune, evaluators.probe, evaluators.score),
     *(models.evaluate, models.predict, models.fill_mask, models.export, retrieval.embed, retrieval.search),
     doctor.doctor,

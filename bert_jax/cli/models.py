@@ -14,7 +14,7 @@ from typer import Argument, Option
 from bert_jax.cli import options
 from bert_jax.cli.printing import print_scores
 from bert_jax.config.sections import RERANK_DEPTH
-from bert_jax.errors import UserError, printable
+from bert_jax.errors import printable
 
 if TYPE_CHECKING:
     from bert_jax.data.labelled import PredictionWriter
@@ -152,18 +152,16 @@ def fill_mask(
 
 
 def export(
-    model: Annotated[str, Argument(help="A run's folder, or any other model.")],
+    model: Annotated[str, Argument(help="A study's folder, a run's, or any other model.")],
     out: options.Out,
+    arm: options.Arm = None,
+    task: Annotated[str | None, Option(help="Of a study: the model that was fine-tuned for it.")] = None,
+    seed: options.Seed = None,
     code: options.Code = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a folder that transformers, or sentence-transformers, loads."""
-    from bert_jax.hub.export import export
-    from bert_jax.hub.load import read_model
-    from bert_jax.hub.locate import locate
+    from bert_jax import api
 
-    folder = locate(model)
-    if out.expanduser().resolve() in (folder.resolve(), Path(model).expanduser().resolve()):
-        raise UserError(f"--out {out} is the model's own folder. Choose another name.")
-    export(read_model(folder, model, code or ()), out, overwrite)
+    api.export(model, out, arm=arm, task=task, seed=seed, code=code or (), overwrite=overwrite)
     print(printable(str(out)))

@@ -20,6 +20,8 @@ Set = Annotated[
 ]
 Precision = Annotated[PrecisionChoice | None, Option(help="Of matmuls. auto: bfloat16 where it is fast.")]
 Reuse = Annotated[bool, Option("--reuse", help="Accept runs that other code made or began.")]
+Arm = Annotated[str | None, Option(help="Of a study.")]
+Seed = Annotated[int | None, Option(help="Of a study: the pretraining seed. By default the first.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Text = Annotated[str | None, Option(metavar="COL", help="The column of the text.")]
 Pair = Annotated[str | None, Option(metavar="COL", help="The column of a pair's second text.")]

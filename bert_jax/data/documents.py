@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from bert_jax.config.sections import Layout
 from bert_jax.data import layouts
+from bert_jax.data.labelled.cells import as_text
+from bert_jax.data.labelled.records import Columns
+from bert_jax.data.labelled.table import file_rows
 from bert_jax.data.layouts import END, Passages
 from bert_jax.data.limits import bounded_text
 from bert_jax.data.readers import HubData, Rows, parquet_rows, parse_json
@@ -20,15 +23,19 @@ _HEAD = 1_000_000  # characters from which a file's layout is judged
 _TEXT_COLUMNS = ("text", "content", "body", "document", "article")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _NOT_PROSE_SUFFIXES = re.compile(
-    r"\.([ct]sv|xlsx?|ods|conllu?|arrow|html?|xml|pdf|rtf|docx?|odt|epub|zip|tar|tgz|zst|7z|np[yz]|bin|pkl|py)"
+    r"\.(xls|ods|conllu?|arrow|html?|xml|pdf|rtf|docx?|odt|epub|zip|tar|tgz|zst|7z|np[yz]|bin|pkl|py)"
 )
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm")
 _NOT_PROSE_START = re.compile(
-    r"<\?xml|<!doctype|<html|<mediawiki|%pdf|\{\\rtf|version https://git-lfs"
-    r'|\[\s*\{|\[\s*"[^"]*",\s*"'  # one JSON list
+    r"<\?xml|<!doctype|<html|<mediawiki|%pdf|\{\\rtf|version https://git-lfs", re.ASCII | re.IGNORECASE
+)
+_TABLE_START = re.compile(
+    r'\[\s*\{|\[\s*"[^"]*",\s*"'  # one JSON list
     r'|"?[\w-]+"?([,;]"?[\w-]+"?)+\n',  # a table's header
     re.ASCII | re.IGNORECASE,
 )
-_FORMATS = "A corpus is plain text, JSON lines or Parquet: convert the file, or leave it out with a glob."
+_FORMATS = "A corpus is plain text, JSON lines or a table: convert the file, or leave it out with a glob."
+_AS_A_TABLE = "To read it as a table, name its column with --text. Or leave it out with a glob."
 
 
 class Reading(NamedTuple):
@@ -60,9 +67,21 @@ def read_source(source: Source, reading: Reading) -> tuple[str, Passages]:
         layout, passages = _records("a hub data set", itertools.chain([first], rows), reading)
     elif plain_suffix(source) == ".parquet":
         layout, passages = _records("Parquet", parquet_rows(source, select), reading)
+    elif plain_suffix(source) in _TABLE_SUFFIXES:
+        layout, passages = _table(source, reading)
     else:
         layout, passages = _text_file(source, reading)
     return layout, itertools.chain(passages, [END])
+
+
+def _table(path: Path, reading: Reading) -> tuple[str, Passages]:
+    """Read as labelled files are. A spreadsheet stores a text such as 404 as a number."""
+    rows = file_rows(path, Columns(text=reading.column, encoding=reading.encoding))
+    spelt = (
+        ({x: y if isinstance(y, list | dict) else as_text(y) for x, y in cells.items()}, where)
+        for cells, where in rows
+    )
+    return _records("a table", spelt, reading)
 
 
 def _text_file(path: Path, reading: Reading) -> tuple[str, Passages]:
@@ -72,6 +91,10 @@ def _text_file(path: Path, reading: Reading) -> tuple[str, Passages]:
         return "an empty file", layouts.unwrap(lines)
     if _NOT_PROSE_START.match(start):
         raise UserError(f"{path} is not prose: it begins with {start[:24]!r}. {_FORMATS}")
+    if _TABLE_START.match(start):
+        if reading.column:
+            return _table(path, reading)
+        raise UserError(f"{path} is not prose: it begins with {start[:24]!r}. {_AS_A_TABLE}")
     if plain_suffix(path) in _JSON_SUFFIXES or re.match(r'\{\s*"', start):
         return _records("JSON lines", _json_rows(path, lines), reading)
     if reading.layout != "auto":
@@ -82,7 +105,9 @@ def _text_file(path: Path, reading: Reading) -> tuple[str, Passages]:
         return "WikiText articles", layouts.wikitext(head, lines)
     tabs = [line.strip().count("\t") for line in head if line.strip()]
     if len(tabs) >= 3 and tabs.count(0) < 0.1 * len(tabs):
-        raise UserError(f"{path} looks like a table: its lines have tab-separated columns. {_FORMATS}")
+        if reading.column:
+            return _table(path, reading)
+        raise UserError(f"{path} looks like a table: its lines have tab-separated columns. {_AS_A_TABLE}")
     return layouts.plain_text(head, lines, collection=reading.alone or sum(map(len, head)) >= _HEAD)
 
 

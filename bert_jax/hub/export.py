@@ -13,7 +13,7 @@ from bert_jax.hub import names
 from bert_jax.hub.families import FAMILIES, ROBERTAS, read_spec, write_config
 from bert_jax.hub.folder import CONFIG, INDEX, OWN_SETTINGS, WEIGHTS, sentence_files
 from bert_jax.hub.sentence_export import SENTENCE_SETTINGS, activation_field, write_sentence_files
-from bert_jax.models.bundle import Bundle
+from bert_jax.models.bundle import EXTRA_FILES, Bundle, save_bundle
 from bert_jax.models.encoder import sinusoids
 from bert_jax.models.initialization import param_shapes
 from bert_jax.models.model import Transformer
@@ -23,6 +23,7 @@ from bert_jax.tokenization import TOKENIZER_FILES
 
 logger = logging.getLogger(__name__)
 
+_CARD = "README.md"
 _PROBLEM_TYPES = {
     "classify": "single_label_classification",
     "multilabel": "multi_label_classification",
@@ -34,12 +35,26 @@ _HARMLESS |= {"norm_bias", "attention_bias", "mlp_bias", "head_bias"}
 _HARMLESS |= {"rope_theta", "local_rope_theta"}  # they differ only without rotary positions on one side
 
 
-def export(bundle: Bundle, folder: str | Path, overwrite: bool = False) -> None:
-    """Writes the whole model or nothing. In a folder that is in use, only a model's files are replaced."""
-    folder = Path(folder).expanduser()
+def save(bundle: Bundle, folder: str | Path, overwrite: bool = False) -> None:
+    """In our own format, which holds any model."""
+    folder = _available(folder, overwrite)
+    with naming_a_full_disk(folder), storage.drafting(folder) as draft:
+        save_bundle(bundle, draft)
+        _publish(draft, folder.resolve())
+    mark_as_ours(folder)
+
+
+def _available(name: str | Path, overwrite: bool) -> Path:
+    folder = Path(name).expanduser()
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} already exists and is not a folder. Choose another name.")
     refuse_overwrite(folder, overwrite)
+    return folder
+
+
+def export(bundle: Bundle, folder: str | Path, overwrite: bool = False, card: str | None = None) -> None:
+    """Writes the whole model or nothing. In a folder that is in use, only a model's files are replaced."""
+    folder = _available(folder, overwrite)
     if own := next(iter(bundle.spec.own_pieces), None):
         raise UserError(
             f"transformers has no equivalent of your own model.{own}. bert_jax itself loads the model."
@@ -79,6 +94,10 @@ def export(bundle: Bundle, folder: str | Path, overwrite: bool = False) -> None:
         storage.write_json(draft / CONFIG, dict(sorted(config.items())))
         if bundle.heads.embedding or bundle.task == "rerank":
             write_sentence_files(bundle, draft)
+        if card and (folder / _CARD).exists() and not _has_our_card(folder):
+            logger.warning(f"{folder / _CARD} is yours, so it stays, and no model card is written.")
+        elif card:
+            (draft / _CARD).write_text(card + _signature(card.encode()), encoding="utf-8")
         _publish(draft, folder.resolve())
     mark_as_ours(folder)
 
@@ -89,11 +108,23 @@ def _publish(draft: Path, folder: Path) -> None:
         return
     # The config goes first and comes last, so that a mixture of two models never loads.
     found = [path.relative_to(folder).as_posix() for path in (*folder.glob("*"), *folder.glob("*/*"))]
-    for name in (CONFIG, INDEX, *TOKENIZER_FILES, *sentence_files(found)):
+    card = [_CARD] if _has_our_card(folder) else []
+    for name in (CONFIG, INDEX, *TOKENIZER_FILES, *EXTRA_FILES, *sentence_files(found), *card):
         (folder / name).unlink(missing_ok=True)
     for path in sorted(filter(Path.is_file, draft.rglob("*")), key=lambda path: path == draft / CONFIG):
         (target := folder / path.relative_to(draft)).parent.mkdir(exist_ok=True)
         path.replace(target)
+
+
+def _signature(card: bytes) -> str:
+    return f"\n<!-- bert_jax {storage.checksum_of(card)} -->\n"
+
+
+def _has_our_card(folder: Path) -> bool:
+    """Once it is edited, it is the user's."""
+    content = (folder / _CARD).read_bytes() if (folder / _CARD).is_file() else b""
+    card = content.rpartition(b"\n<!--")[0]
+    return content == card + _signature(card).encode()
 
 
 def _task(heads: HeadSpec, task: str) -> str:

@@ -86,6 +86,8 @@ def _local(name: str, with_weights: bool) -> Path | None:
         return path
     if (path / "model" / CONFIG).is_file():
         return path / "model"
+    if (path / "cleaned.json").is_file():
+        raise UserError(f"`clean` removed the model of {path}. Delete that folder and repeat its command.")
     config = read_object(path / CONFIG)
     is_run = not is_ours(config) and config.keys() & {"format_version", "train"}
     if is_run and (with_weights or not has_vocabulary(path)):

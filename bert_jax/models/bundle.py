@@ -18,7 +18,7 @@ from bert_jax.tensor_files import check_tensors, save_tensors
 from bert_jax.tokenization import Tokenizer
 
 FORMAT_VERSION = 2
-_SEEN, _COUNTS = "seen.safetensors", "token_counts.safetensors"
+_SEEN, _COUNTS = EXTRA_FILES = "seen.safetensors", "token_counts.safetensors"
 
 
 @dataclass(frozen=True)

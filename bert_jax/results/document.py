@@ -49,10 +49,10 @@ def sections(table: Table, settings_too: bool = False) -> list[Section]:
         Section("The paper's other scores", _paper_scores(table)),
         Section("Notes", bullets(_notes(table))),
     ]
-    return [Section(title, [*map(_as_text, blocks)]) for title, blocks in found if blocks]
+    return [Section(title, [*map(as_printable, blocks)]) for title, blocks in found if blocks]
 
 
-def _as_text(block: Block) -> Block:
+def as_printable(block: Block) -> Block:
     """Names are the user's, and may hold what a terminal would obey."""
     if isinstance(block, Grid):
         header, *rows = ([*map(printable, row)] for row in [block.header, *block.rows])

@@ -95,7 +95,7 @@ def build_table(
         raise UserError("Name the folder of at least one study or run.")
     sources, named = read_sources(paths)
     arms = {arm.name: arm for arm in named.values()}
-    base = _find(baseline, named) if baseline else next(iter(arms.values()))
+    base = find_arm(baseline, named) if baseline else next(iter(arms.values()))
     source = next(source for source in sources if any(arm is base for arm in source.arms.values()))
 
     stage_of = {metric: stage for arm in arms.values() for metric, stage in arm.stage_of.items()}
@@ -136,7 +136,7 @@ def build_table(
     return replace(table, rows=rows)
 
 
-def _find(name: str, arms: dict[str, Arm]) -> Arm:
+def find_arm(name: str, arms: dict[str, Arm]) -> Arm:
     """Among several studies, an arm's own name will do if only one has it."""
     matches = [arms[name]] if name in arms else [arm for x, arm in arms.items() if x.endswith(f"/{name}")]
     if len({arm.name for arm in matches}) != 1:

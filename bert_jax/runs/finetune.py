@@ -12,6 +12,7 @@ from bert_jax.backend.hardware import resolve_precision
 from bert_jax.config.sections import FinetuneConfig, check_length
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.data.examples import Examples, ranges
+from bert_jax.data.labelled.glue import MISMATCHED
 from bert_jax.data.randomness import shuffled
 from bert_jax.data.seen import Seen
 from bert_jax.errors import UserError
@@ -23,8 +24,15 @@ from bert_jax.retrieval import Embedder
 from bert_jax.runs import scoring
 from bert_jax.runs.common import Scope, log_untrained, reported, save_model, save_result
 from bert_jax.runs.finetune_plan import FinetuneSpec
-from bert_jax.runs.finetune_setup import does_already, filled_recipe, starting_point, task_settings
+from bert_jax.runs.finetune_setup import (
+    does_already,
+    filled_recipe,
+    starting_point,
+    task_settings,
+    unused_settings,
+)
 from bert_jax.runs.folder import Result, RunFolder
+from bert_jax.runs.mismatched import add_mismatched, mismatched_source, read_mismatched
 from bert_jax.runs.scoring_plan import is_scoring
 from bert_jax.runs.selection import Selector, Splits, data_caveats, same_heldout, seen_after, separate
 from bert_jax.storage import digest, remove
@@ -50,6 +58,8 @@ def prepare(
     if spec.causal and config.model.pooling == "cls":
         raise UserError("A causal model's first token sees no text. Set model.pooling=mean.")
     settings = task_settings(named.kind, config, spec, start)
+    for key in unused_settings(named.kind, config, run.sources):
+        logger.warning(f"{key} has no effect on this run of the task {run.task}.")
     alone = not run.sources.keys() >= {"dev", "test"}
     splits: Splits = {
         split: named.read(source, split, run.columns, alone and split != "train", config.data.context)
@@ -72,6 +82,7 @@ def metric_names(run: FinetuneSpec, task: Task, splits: Splits) -> list[str]:
     names = ["examples", *task.metric_names(splits.get("test") or splits["dev"])]
     if splits.keys() >= {"dev", "test"}:
         names.append(f"dev_{NamedTask.find(run.task).headline(task, splits['dev'])}")
+    names += [MISMATCHED] * bool(mismatched_source(run))
     return names + ["train_loss", "tokens_per_second"] * task.trains
 
 
@@ -103,6 +114,7 @@ def begin(run: FinetuneSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
     settings = digest(task_settings(named.kind, config, start.spec, start))
     data = run.group_key, start.spec, start.tokenizer.digest, settings, start.seen.digest
     task, splits, features, caveats = scope.once(data, lambda: _encoded(run, start))
+    mismatched = scope.once((data, MISMATCHED), lambda: read_mismatched(run))
     model, params = starting_point(start, task, config)
     items = _items(features["train"], task, model) if task.trains else None
     resolved = {"task": run.task, "start": run.model, "sources": run.sources} | asdict(config)
@@ -155,6 +167,8 @@ def begin(run: FinetuneSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
 
     def finish(trained: Params, progress: Progress) -> dict[str, dict[str, float]]:
         step, best, tuned, scores = selector.conclude(steps, whole(trained, steps))
+        if mismatched:
+            add_mismatched(scores, mismatched, tuned, model, best)
         scores["metrics"] |= {"train_loss": progress.final_losses["loss"]} | progress.rates
         how = _how_scored(run, selector.chooses, step / epoch_steps)
         result = save(scores, bundled(best, tuned), progress, how, epochs)

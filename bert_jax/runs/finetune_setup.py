@@ -1,10 +1,12 @@
 """What a fine-tuning run starts from: its task's settings, its weights and its recipe."""
 
 import math
+from collections.abc import Container
 from dataclasses import asdict, replace
 from typing import Any
 
 from bert_jax.backend import Params
+from bert_jax.config.overrides import identity_settings
 from bert_jax.config.sections import LONGEST_ANSWER, FinetuneConfig, TrainConfig
 from bert_jax.config.spec import EncoderSpec, HeadSpec
 from bert_jax.errors import UserError
@@ -46,6 +48,20 @@ def task_settings(
     if kind.input_shape == "question" and data.max_answer_length != LONGEST_ANSWER:
         settings["max_answer_length"] = data.max_answer_length
     return settings
+
+
+def unused_settings(kind: type[Task], config: FinetuneConfig, splits: Container[str]) -> list[str]:
+    """Those that were changed, and that this task has no use for."""
+    used = {
+        "model.temperature": issubclass(kind, Embedding),
+        "model.pooling": kind.input_shape not in ("words", "question"),
+        "data.overlap": kind.input_shape in ("words", "question"),
+        "data.max_answer_length": kind.input_shape == "question",
+        "data.heldout_fraction": "dev" not in splits,
+        **{f"data.{name}": issubclass(kind, Matching) for name in PROMPTS},
+        **{f"data.{name}": issubclass(kind, Reranking) for name in ("miner", "negatives", "rerank_depth")},
+    }
+    return [key for key in identity_settings(config) if not used.get(key, True)]
 
 
 def starting_point(start: Bundle, task: Task, config: FinetuneConfig) -> tuple[Transformer, Params]:

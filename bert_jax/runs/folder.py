@@ -186,6 +186,19 @@ class RunFolder:
                 "with them (Lustre: flock; NFS: without nolock)."
             ) from None
 
+    def discard(self, parts: list[Path]) -> bool:
+        """Removes these from a finished run, which stays finished. False if a process is at work in it."""
+        lock = FileLock(self.path / LOCK, fallback_to_soft=False, preserve_lock_file=True)
+        with contextlib.suppress(Timeout), lock.acquire(timeout=0):
+            if self.path / "model" in parts:
+                self._write(CLEANED, {"removed": ["model"]})
+            for part in parts:
+                remove(part)
+            with contextlib.suppress(OSError):
+                (self.path / "checkpoints").rmdir()
+            return True
+        return False
+
     def fail(self, error: DivergedError) -> None:
         if hosts.writes():
             self._write("failure.json", {"message": str(error)})

@@ -48,7 +48,7 @@ def joined(old: Manifest, new: Manifest) -> Manifest:
     """`new`, with the cells and tasks that only `old` has."""
     if "keys" not in old and not _folders(new) <= _folders(old):
         return new  # an earlier release kept no record of what it asked
-    now, then = new["keys"], old.get("keys", new["keys"])
+    now, then = new["keys"], (old if "keys" in old else new)["keys"]
     arms, tasks = ([x for x in now[kind] if now[kind][x] == then[kind].get(x)] for kind in ("arms", "tasks"))
     cells: dict[tuple[str, int], dict[str, Any]] = {
         (cell["arm"], cell["seed"]): cell for cell in new["cells"]

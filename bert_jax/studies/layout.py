@@ -1,4 +1,4 @@
-"""Columns and durations as plain text."""
+"""Columns, durations and sizes as plain text."""
 
 import math
 import re
@@ -28,3 +28,7 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:,.1f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f}"

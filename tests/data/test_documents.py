@@ -219,3 +219,20 @@ def test_hub_data_from_a_folder_of_the_same_layout(tmp_path, monkeypatch):
         assert sentences(source) == expected
     with pytest.raises(UserError, match=r"Can't read .*20231101\.en"):
         sentences(HubData.parse("hf:wikimedia/wikipedia/2023.en"))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv.gz", "a.xlsx", "a.json", "a.txt"])
+def test_a_table_has_a_document_in_each_row(tmp_path, name):
+    import pandas
+
+    bodies = [" ".join(FIRST), None, "\n\n".join(SECOND), 'Say "NA", twice.']
+    table, path = pandas.DataFrame({"id": range(4), "subject": "Help", "story": bodies}), tmp_path / name
+    if name == "a.xlsx":
+        table.to_excel(path, index=False)
+    elif name == "a.json":
+        table.to_json(path, orient="records")
+    else:
+        table.to_csv(path, index=False, sep="\t" if "tsv" in name else ",")
+    assert sentences(path, "Story") == [FIRST, SECOND, bodies[3:]]
+    with pytest.raises(UserError, match="--text"):
+        sentences(path)

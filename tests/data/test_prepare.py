@@ -185,7 +185,7 @@ def test_out_may_lie_among_the_inputs_and_is_never_overwritten(tmp_path):
     [
         ("a.txt", " \n\n", {}, "corpus is empty"),
         ("a.txt", "Only this.", {}, "single sentence"),
-        ("a.CSV", "Good film. Bad film.", {}, r"is a \.csv file"),
+        ("a.HTML", "Good film. Bad film.", {}, r"is a \.html file"),
         ("a.txt", "One. Two.", {"heldout_fraction": 2}, "from 0 to 0.5"),
     ],
 )

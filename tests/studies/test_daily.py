@@ -1,16 +1,19 @@
 """A researcher's day with one toy study, through the public names."""
 
+import fcntl
 import json
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 
 import bert_jax
 from bert_jax.studies.loading import study_config
-from tests.commands import launch, output_of
+from tests.commands import environment, launch, output_of
 from tests.corpora import TINY_RUN, write_stories
 from tests.results import fakes
 from tests.toy_study import write_animals
@@ -237,6 +240,145 @@ def test_snapshots_are_scored_and_plotted_against_tokens(branched, tmp_path):
         assert line.get_ydata() == pytest.approx(100 * means.accuracy.to_numpy())
     branched.report(tmp_path / "report.html")
     assert any({"tokens seen", "probe/accuracy (points)"} <= x for x in fakes.plots(tmp_path / "report.html"))
+
+
+def same_weights(one, other):
+    leaves = (jax.tree.leaves(bert_jax.load(x).params["encoder"]) for x in (one, other))
+    return all((a == b).all() for a, b in zip(*leaves, strict=True))
+
+
+def test_export_takes_an_arm_and_writes_its_card(home, results, tmp_path):
+    pretrained, runs = (
+        pretraining(results),
+        results.runs().query("arm == 'high' and stage == 'animal' and chosen"),
+    )
+    tuned = runs.set_index("seed")
+    output_of("export", "first", "--arm", "high", "--task", "animal", "--out", tmp_path / "tuned")
+    assert same_weights(tmp_path / "tuned", tuned.path[0]) and not same_weights(
+        tmp_path / "tuned", tuned.path[1]
+    )
+    card = (tmp_path / "tuned/README.md").read_text()
+    assert card.startswith("---\nlibrary_name: transformers") and str(home) not in card
+    for fact in (
+        r"Does \<more\> masking help?",
+        "masking.rate=0.4",
+        "model.positions=rotary",
+        f"train.learning_rate={tuned['finetune.train.learning_rate'][0]}",
+        f"| mlm_loss | {pretrained.mlm_loss['high', 0]:.4f} |",
+        f"| accuracy | {tuned.accuracy[0]:.4f} |",
+        f"| animal/accuracy | 2 | {100 * tuned.accuracy.mean():.1f} |",
+        "The grid point was chosen by the reported score",
+    ):
+        assert fact in card
+
+    out = tmp_path / "pretrained"
+    bert_jax.export("first", out, arm="low", seed=1)
+    assert (
+        same_weights(out, pretrained.path["low", 1]) and "Fine-tuning" not in (out / "README.md").read_text()
+    )
+    bert_jax.export(tuned.path[1], out)  # a run's folder gets a card too, in place of the other
+    assert "Fine-tuning" in (out / "README.md").read_text()
+    (out / "README.md").write_text(mine := "Mine.\n" + (out / "README.md").read_text())
+    bert_jax.export("first", out, arm="low", overwrite=True)
+    assert (out / "README.md").read_text() == mine
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        ({}, "Name an arm with --arm: low, high"),
+        ({"arm": "hihg"}, "Did you mean 'high'"),
+        ({"arm": "high", "task": "probe"}, "only scores a model"),
+        ({"arm": "high", "seed": 7}, "Unknown seed 7"),
+    ],
+)
+def test_export_refuses_what_the_study_lacks(results, tmp_path, choice, message):
+    with pytest.raises(bert_jax.UserError, match=message):
+        bert_jax.export("first", tmp_path / "out", **choice)
+    assert not any(tmp_path.iterdir())
+
+
+def test_weights_from_ones_own_loop_become_an_arm(results, tmp_path):
+    for seed in (0, 1):
+        model = bert_jax.load(pretraining(results).path["low", seed])
+        model.params = jax.tree.map(lambda weight: weight / 2, model.params)
+        model.save(tmp_path / f"mine-{seed}")
+    saved = bert_jax.load(tmp_path / "mine-1")
+    assert jax.tree.all(jax.tree.map(lambda a, b: (a == b).all(), saved.params, model.params))
+    with pytest.raises(bert_jax.UserError, match="already exists"):
+        model.save(pretraining(results).path["low", 0])
+    study = study_config("mine.py", "demo")
+    study.arms = {"low": study.arms["low"], "halved": {"checkpoint": str(tmp_path / "mine-{seed}")}}
+    found = bert_jax.run(study, tmp_path / "out", tasks="probe")
+    (row,) = (row for row in found.rows if (row.arm, row.metric) == ("halved", "probe/accuracy"))
+    assert row.n == 2 and row.ci_covers == "pretraining seeds"
+    bert_jax.export(tmp_path / "out", tmp_path / "exported", arm="halved", seed=1)
+    assert same_weights(tmp_path / "exported", tmp_path / "mine-1")
+
+
+def files(folder):
+    return {path: path.stat().st_size for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+def test_clean_lists_and_then_removes_what_nothing_needs(results, copy, tmp_path):
+    before, made = files(copy), stamps(copy)
+    listed = output_of("clean", copy)
+    assert listed.count("fine-tuned models") == 6 and listed.count("checkpoints of finished runs") == 4
+    assert "Add --yes" in listed and files(copy) == before
+    size = bert_jax.clean(copy).size
+    assert "Deleted" in output_of("clean", copy.parent, "--yes")
+    assert sum(before[path] for path in before.keys() - files(copy).keys()) == size > 0
+    assert len(list(copy.glob("finetune/*/model"))) == 2 and len(list(copy.glob("pretrain/*/model"))) == 4
+    assert not list(copy.glob("*/*/checkpoints")) and not bert_jax.clean(copy).items
+
+    assert bert_jax.run("mine.py", copy).rows == results.rows and stamps(copy) == made
+    bert_jax.export(copy, tmp_path / "kept", arm="high", task="animal")
+    with pytest.raises(bert_jax.UserError, match=r"was removed\. Delete that folder"):
+        bert_jax.export(copy, tmp_path / "gone", arm="high", task="animal", seed=1)
+    assert len(bert_jax.clean(copy, yes=True, all_models=True).items) == 2
+    assert bert_jax.table(copy).rows == results.rows
+
+
+def test_clean_spares_what_is_running_unfinished_or_still_needed(results, branched, copy, tmp_path):
+    runs = bert_jax.table(copy).runs().groupby(["arm", "seed", "stage"]).path.agg(lambda x: [*map(Path, x)])
+    (running,), (unfinished,) = runs["low", 0, "pretrain"], runs["low", 1, "pretrain"]
+    (unfinished / "result.json").unlink()
+    undecided, waiting = runs["high", 1, "animal"]
+    (waiting / "result.json").unlink()
+    start = next(x.path.parent for x in bert_jax.clean(copy).items if x.path.match("high-seed0-*/model"))
+    bert_jax.finetune("classify", start, "animals.csv", tmp_path / "further", settings={"train.steps": 1})
+    shutil.copytree("branched", tmp_path / "branched")
+    spared = [running, unfinished, undecided, waiting, start, tmp_path / "further"]
+    spared += [*tmp_path.glob("branched/*/*/trunk"), *tmp_path.glob("branched/*/*/snapshots")]
+    before = [files(x) for x in spared]
+    with (running / ".lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        found = bert_jax.clean(tmp_path, yes=True)
+    assert found.items and found.in_use == [running]
+    assert len(spared) == 12 and [files(x) for x in spared] == before
+
+
+def test_clean_covers_the_cache_unless_a_process_uses_it(home, tmp_path, monkeypatch):
+    monkeypatch.setenv("BERT_JAX_CACHE", str(cache := tmp_path / "cache"))
+    bert_jax.pretrain("stories.jsonl", "fast-tiny", tmp_path / "run", settings=PRETRAIN)
+    (cache / "corpora/notes.txt").write_text("Mine.")
+    (corpus,), before = cache.glob("corpora/*-*"), files(cache)
+    user = "from bert_jax.cache import cache_dir; print(cache_dir(), flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": Path(bert_jax.__file__).parents[1]}
+    with subprocess.Popen([sys.executable, "-c", user], env=environment(), **pipes) as process:
+        process.stdout.readline()
+        assert bert_jax.clean(cache=True, yes=True) == ([], [cache]) and files(cache) == before
+        process.communicate(b"\n")
+
+    # An unfinished run of other code could not make its corpus again.
+    needed = shutil.copytree(corpus, corpus.with_name(f"{corpus.name[:16]}-{'0' * 16}"))
+    (tmp_path / "run/result.json").unlink()
+    code = json.loads((tmp_path / "run/code.json").read_text())
+    (tmp_path / "run/code.json").write_text(json.dumps(code | {"corpus": "0" * 16}))
+    found = bert_jax.clean(tmp_path / "run", cache=True, yes=True)
+    assert {item.path.parent.name for item in found.items} == {"corpora", "examples"}
+    assert set(cache.glob("corpora/*")) == {needed, cache / "corpora/notes.txt"}
+    assert [item.path for item in bert_jax.clean(cache).items] == [needed]
 
 
 @pytest.mark.system

@@ -14,6 +14,15 @@ from bert_jax.errors import UserError, unknown
 
 Split = Literal["train", "dev", "test"]
 MISMATCHED = "mismatched_accuracy"  # MNLI's, on the genres that its training set lacks
+DIAGNOSTIC = "diagnostic"  # a test set for MNLI's model, also called AX
+_STEMS = {
+    "train": ["train"],
+    "dev": ["dev", "dev_matched", "validation", "validation_matched"],
+    "test": ["msr_paraphrase_test", "test", "test_matched"],  # MRPC's own release has the labels
+    "dev_mismatched": ["dev_mismatched", "validation_mismatched"],
+    "test_mismatched": ["test_mismatched"],
+    DIAGNOSTIC: ["diagnostic", "ax"],
+}
 
 
 @dataclass(frozen=True)
@@ -85,20 +94,40 @@ def _hub_split(task: GlueTask, source: str, split: Split) -> str:
 
 def _file(task: GlueTask, source: str, split: Split) -> str:
     """The split's file, if `source` is the task's folder or the folder of all the tasks."""
-    folder = Path(source).expanduser()
-    if not folder.is_dir():
+    if not (folder := Path(source).expanduser()).is_dir():
         return source
+    if found := _in_folder(folder, task.name, split):
+        return found
+    raise UserError(f"{source} has no {split}.tsv for {task.name}. Name the file itself.")
+
+
+def glue_part(task: GlueTask, source: str, part: str) -> str | None:
+    """A part of the data, such as "test_mismatched", in the hub's GLUE, a folder, or beside a file."""
+    if source.startswith(HUB_PREFIX):
+        data = HubData.parse(source)
+        if data is None or not data.repository.endswith("/glue"):
+            return None
+        if part == DIAGNOSTIC:
+            return str(replace(data, config="ax", split="test"))
+        split = part.replace("dev", "validation") + "_matched" * (task.name == "mnli" and "_" not in part)
+        return str(replace(data, config=task.name, split=split))
+    path = Path(source).expanduser()
+    folder = path if path.is_dir() else path.parent
+    if not folder.is_dir():
+        return None
+    if part != DIAGNOSTIC:
+        return _in_folder(folder, task.name, part)
+    places = (folder, folder.resolve().parent) if name_key(folder.resolve().name) == task.name else (folder,)
+    return next(filter(None, (_in_folder(x, name, part) for x in places for name in _STEMS[part])), None)
+
+
+def _in_folder(folder: Path, name: str, part: str) -> str | None:
     children = sorted(folder.iterdir())
     for child in children:
-        if child.is_dir() and name_key(child.name) == task.name:
-            return _file(task, str(child), split)
-    stems = {
-        "train": ["train"],
-        "dev": ["dev", "dev_matched", "validation", "validation_matched"],
-        "test": ["msr_paraphrase_test", "test", "test_matched"],  # MRPC's own release has the labels
-    }
-    for stem in stems[split]:
+        if child.is_dir() and name_key(child.name) == name:
+            return _in_folder(child, name, part)
+    for stem in _STEMS[part]:
         for child in children:
             if child.is_file() and child.name.lower().partition(".")[0] == stem:
                 return str(child)
-    raise UserError(f"{source} has no {split}.tsv for {task.name}. Name the file itself.")
+    return None

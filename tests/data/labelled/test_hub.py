@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from bert_jax.data.labelled import Columns, read_choices, read_glue, read_questions, read_tagged, read_texts
+from bert_jax.data.labelled.glue import GLUE, glue_part
 from bert_jax.errors import UserError
 from bert_jax.studies.public_data import public_task
 
@@ -29,6 +30,20 @@ def publish(tmp_path, monkeypatch):
         Path(name, "README.md").write_text(f"---\n{card}\n---\n")
 
     return write
+
+
+@pytest.mark.parametrize(
+    ("task", "part", "expected"),
+    [
+        ("mnli", "dev_mismatched", "mnli@v1:validation_mismatched"),
+        ("mnli", "test", "mnli@v1:test_matched"),
+        ("mnli", "test_mismatched", "mnli@v1:test_mismatched"),
+        ("mnli", "diagnostic", "ax@v1:test"),
+        ("rte", "test", "rte@v1:test"),
+    ],
+)
+def test_glues_other_parts(task, part, expected):
+    assert glue_part(GLUE[task], "hf:nyu-mll/glue@v1:train", part) == f"hf:nyu-mll/glue/{expected}"
 
 
 def test_glue(publish):

@@ -1,4 +1,4 @@
-"""Snapshots, the log, trackers and the profiler."""
+"""Single runs, through the public names: snapshots, the log, trackers, the profiler and tables as corpora."""
 
 import gzip
 import json
@@ -160,3 +160,27 @@ def test_the_real_trackers_get_a_resumed_run_once(home, tmp_path, monkeypatch):
     ]
     assert [row["step"] for row in rows if "train/mlm_loss" in row] == [4, 5, 6]
     assert [row["heldout/mlm_loss"] for row in rows if "heldout/mlm_loss" in row] == [pytest.approx(loss)]
+
+
+def test_one_table_adapts_a_model_to_its_domain(home, tmp_path):
+    texts = [json.loads(line)["text"] for line in (home / "stories.jsonl").read_text().splitlines()]
+    table = tmp_path / "tickets.csv"
+    table.write_text("id;note;label\n" + "".join(f"{i};{x};{i % 2}\n" for i, x in enumerate(texts)))
+    settings = {
+        key: SETTINGS[key] for key in ("train.steps", "train.batch_size", "data.max_length", "precision")
+    }
+    found = [
+        bert_jax.pretrain(corpus, home / "plain", tmp_path / corpus.stem, settings=settings, text=column)
+        for corpus, column in [(table, "note"), (home / "stories.jsonl", "text")]
+    ]
+    assert found[0]["mlm_loss"] == found[1]["mlm_loss"]
+    assert weights(tmp_path / "tickets/model") == weights(tmp_path / "stories/model")
+
+
+def test_a_setting_that_the_task_has_no_use_for_is_named(home, tmp_path, caplog):
+    settings = {"train.steps": 6, "train.batch_size": 8, "data.heldout_fraction": 0.2, "data.overlap": 4}
+    with caplog.at_level("WARNING", "bert_jax"):
+        bert_jax.finetune("classify", home / "plain", home / "animals.csv", tmp_path, settings=settings)
+    assert [x for x in caplog.messages if "no effect" in x] == [
+        "data.overlap has no effect on this run of the task classify."
+    ]
