@@ -24,9 +24,7 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
 
 
-@pytest.mark.parametrize(
-    "folder", sorted(ROOT.glob("docs/wikipedia/*-small")), ids=lambda folder: folder.name
-)
+@pytest.mark.parametrize("folder", sorted(ROOT.glob("results/*-small")), ids=lambda folder: folder.name)
 def test_the_kept_results_reprint_the_documented_table(folder):
     printed = bert_jax.table(folder).format("markdown").splitlines()
     rows = [line for line in printed if line.startswith(("| sst2/", "| stsb/"))]

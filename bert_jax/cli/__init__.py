@@ -47,7 +47,7 @@ for _command in (
     *(results.glue_submission, results.clean),
     *(training.prepare, training.pretrain, training.finetune, evaluators.probe, evaluators.score),
     *(models.evaluate, models.predict, models.fill_mask, models.export, retrieval.embed, retrieval.search),
-    doctor.doctor,
+    *(results.archive, doctor.doctor),
 ):
     app.command(_command.__name__.removesuffix("_studies").replace("_", "-"))(_guarded(_command))
 

@@ -102,3 +102,15 @@ def clean(
     is_cache = folder is None or folder.resolve() == cache_dir().resolve()
     if not (cache or is_cache) and (spare := api.clean(cache=True).size):
         print(f"With --cache, {megabytes(spare)} MB can go from the cache too.")
+
+
+def archive(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Of a study.")],
+    out: Annotated[Path, Option(metavar="DIR")],
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Keep a study's results, without its models, in a few text files that table and report read."""
+    from bert_jax.results.archive import write_archive
+
+    write_archive(folder, out, overwrite)
+    print(printable(str(out)))

@@ -13,6 +13,7 @@ from bert_jax.errors import UserError
 from bert_jax.runs.folder import RunFolder
 from bert_jax.runs.spec import RunSpec
 from bert_jax.storage import checksum_of, digest, read_versioned, write_json
+from bert_jax.studies.archives import RUNS, unpacked
 from bert_jax.studies.definition import CONTROL, CONTROLS, Study
 from bert_jax.studies.joining import Manifest, joined, keys
 from bert_jax.studies.keeping import HISTORY, defining_files, keep
@@ -25,6 +26,8 @@ MANIFEST = "study.json"
 
 
 def check_folder(out: Path, study: Study) -> None:
+    if (out / RUNS).is_file():
+        raise UserError(f"{out} is an archive, which takes no new runs. Choose another --out.")
     if (out / MANIFEST).is_file():
         old = read_versioned(out / MANIFEST, FORMAT_VERSION)
         if (old["name"], old["scale"]) != (study.name, study.scale):
@@ -135,7 +138,8 @@ def read_manifest(path: Path) -> tuple[Manifest, Path]:
     if path.is_file() and "cells" in (manifest := read_versioned(path, FORMAT_VERSION)):
         return manifest, path.parent.parent if path.parent.name == HISTORY else path.parent
     if (path / MANIFEST).is_file():
-        return read_versioned(path / MANIFEST, FORMAT_VERSION), path
+        root = unpacked(path) if (path / RUNS).is_file() else path
+        return read_versioned(path / MANIFEST, FORMAT_VERSION), root
     config = RunFolder(path).config()
     if config is None or "kind" not in config:
         raise UserError(f"{path} is neither a study's folder nor a run's. Give the folder that --out named.")

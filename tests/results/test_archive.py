@@ -1,0 +1,45 @@
+import json
+
+import pytest
+
+from bert_jax.errors import UserError
+from bert_jax.results.api import table
+from bert_jax.results.archive import write_archive
+from tests.results import fakes
+
+SCORES = {"base": [0.7, 0.72, 0.71], "other": [0.75, fakes.DIVERGED, 0.77]}
+
+
+@pytest.fixture
+def study(tmp_path):
+    return fakes.study(tmp_path / "study", SCORES)
+
+
+def test_an_archive_gives_the_studys_table_and_plots(study, tmp_path):
+    for run in (path.parent for path in study.rglob("config.json")):
+        lines = ({"step": n, "train/tokens": 8 * n, "train/mlm_loss": 1 + n % 2} for n in range(1, 401))
+        (run / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    for _ in range(2):  # the second replaces the first
+        write_archive(study, out := tmp_path / "kept", overwrite=False)
+    assert sorted(path.name for path in out.iterdir()) == ["runs.jsonl", "study.json", "table.md"]
+    assert table(out).format("json") == table(study).format("json")
+    assert "curves.png" in [path.name for path in table(out).report(tmp_path / "a.html", tmp_path / "plots")]
+    log = json.loads((out / "runs.jsonl").read_text().splitlines()[0])["log"]
+    assert len(log) == 100 and log[0] == {"step": 2.5, "train/tokens": 20, "train/mlm_loss": 1.5}
+
+
+def test_other_folders_and_unfinished_studies_are_refused(study, tmp_path):
+    other = fakes.study(tmp_path / "other", SCORES)
+    with pytest.raises(UserError, match="not an archive"):
+        write_archive(study, other, overwrite=True)
+    next(other.rglob("result.json")).unlink()
+    with pytest.raises(UserError, match="1 run"):
+        write_archive(other, tmp_path / "kept", overwrite=False)
+
+
+@pytest.mark.parametrize("line", ['{"format_version": 1, "folder": "pretrain/../../x"}', "{", "[]"])
+def test_a_damaged_archive_is_refused_by_its_line(study, tmp_path, line):
+    write_archive(study, out := tmp_path / "kept", overwrite=False)
+    (out / "runs.jsonl").write_text(line)
+    with pytest.raises(UserError, match=r"runs\.jsonl:1"):
+        table(out)
