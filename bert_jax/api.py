@@ -5,6 +5,7 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from bert_jax.results.cleaning import Cleaning
 
 PathLike = str | Path
+_in_study = threading.Lock()
 
 
 def run(study: Any, out: PathLike | None = None, **options: Any) -> "Results":
@@ -38,20 +40,22 @@ def run(study: Any, out: PathLike | None = None, **options: Any) -> "Results":
 
     if options.get("dry_run"):
         raise UserError("For a dry run, call bert_jax.dry_run with the same arguments.")
-    with showing(), _workers_skip_the_script():
-        return table(with_earlier_runs(run_study(_launcher(study, out, options), options.get("wait", True))))
+    with showing(), _one_study():
+        launcher = _launcher(study, out, options)
+        with _workers_skip_the_script():
+            return table(with_earlier_runs(run_study(launcher, options.get("wait", True))))
 
 
 def dry_run(study: Any, out: PathLike | None = None, **options: Any) -> str:
     """Checks all that `run` would do, and returns the estimate of its runs, memory and time."""
     from bert_jax.results.running import forecast_study
 
-    with showing():
+    with showing(), _one_study():
         return forecast_study(_launcher(study, out, options | {"dry_run": True}))
 
 
 def _launcher(study: Any, out: PathLike | None, options: dict[str, Any]) -> Any:
-    from bert_jax.studies.loading import given_study, load_study
+    from bert_jax.studies.loading import given_study, load_study, made_up_file
     from bert_jax.studies.request import Request
 
     for name in options.keys() - (known := vars(Request())):
@@ -62,7 +66,21 @@ def _launcher(study: Any, out: PathLike | None, options: dict[str, Any]) -> Any:
     if not hasattr(study, "items") or out is None:
         raise UserError("Give a study's name or file, or else a ConfigDict and the folder `out`.")
     name = Path(out).resolve().name
-    return request.launcher(given_study(study, name, request.scale), request.command(f"{name}.py"))
+    return request.launcher(given_study(study, name, request.scale), request.command(str(made_up_file(name))))
+
+
+@contextlib.contextmanager
+def _one_study() -> Iterator[None]:
+    """A script that defines a study's own function is run again to load it."""
+    if not _in_study.acquire(blocking=False):
+        raise UserError(
+            "A study is already running in this process. If your script also defines a function or class "
+            'that the study uses, put the call under `if __name__ == "__main__":`.'
+        )
+    try:
+        yield
+    finally:
+        _in_study.release()
 
 
 @contextlib.contextmanager

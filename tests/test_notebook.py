@@ -5,13 +5,14 @@ import nbformat
 import pytest
 
 from tests.commands import ROOT, environment
-from tests.corpora import TINY_MODEL
+from tests.corpora import TINY_RUN, write_stories
 
-SETTINGS = TINY_MODEL | {"train.optimizer": "adamw", "heldout.max_tokens": 512, "data.heldout_fraction": 0.01}
+SETTINGS = TINY_RUN | {"train.optimizer": "adamw", "corpus": "stories.jsonl", "data.heldout_fraction": 0.2}
 
 
 @pytest.mark.system
 def test_the_notebook_goes_from_a_study_to_a_figure(tmp_path):
+    write_stories(tmp_path / "stories.jsonl")
     notebook = nbformat.read(ROOT / "notebooks/study_to_figure.ipynb", 4)
     (sizes,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
     sizes.source += f"\nSEEDS, STEPS, MORE_SETTINGS = 1, 4, {SETTINGS}"

@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from bert_jax.cache import cache_dir
 from bert_jax.config.references import reference_sources
 from bert_jax.errors import printable
 from bert_jax.snapshot import VERSION
@@ -32,7 +33,9 @@ def defining_files(planner: Planner, cells: list[Cell], command: str) -> dict[st
     def kept(word: str) -> str:
         return names.get(Path(word).resolve(), word) if word.endswith(".py") else word
 
-    data = dict.fromkeys(path for run in runs for path in run.data_paths)
+    paths = (path for run in runs for path in run.data_paths)
+    demo = "the demo's text, which bert_jax brings"
+    data = dict.fromkeys(demo if Path(x).is_relative_to(cache_dir() / "demo") else x for x in paths)
     lines = [
         f"These files defined the study {study.name}, under bert_jax {VERSION}.",
         "To run it again, copy them into a folder of your own, and there run:",
@@ -47,14 +50,19 @@ def defining_files(planner: Planner, cells: list[Cell], command: str) -> dict[st
     return {names[path]: content for path, content in sources.items()} | {_GUIDE: guide.encode()}
 
 
-def keep(files: dict[str, bytes], out: Path) -> None:
-    """A version that is replaced goes to history/, under its checksum."""
+def keep(files: dict[str, bytes], out: Path, adds: bool) -> None:
+    """A version that is replaced goes to history/, under its checksum.
+
+    If the command `adds` to the runs of earlier ones, a co-author needs those commands too.
+    """
     for name, content in files.items():
         path = out / DEFINITION / name
         if path.is_file():
-            if path.read_bytes() == content:
+            if (old := path.read_bytes()) == content:
                 continue
             if name != _GUIDE:
-                (out / HISTORY / f"{checksum(path)}-{path.name}").write_bytes(path.read_bytes())
+                (out / HISTORY / f"{checksum(path)}-{path.name}").write_bytes(old)
+            elif adds:
+                content = old if content in old else b"\n".join([old, content])
         with atomic(path) as draft:
             draft.write_bytes(content)

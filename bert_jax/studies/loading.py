@@ -4,11 +4,13 @@ import ast
 import contextlib
 import itertools
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import MISSING, fields, replace
 from pathlib import Path
 from typing import Any, get_args
 
+from bert_jax.cache import cache_dir
 from bert_jax.config.overrides import flatten
 from bert_jax.config.references import blaming, file_sources, reference_to, run_file
 from bert_jax.data.labelled.records import Columns
@@ -34,7 +36,8 @@ from bert_jax.studies.definition import (
 _MOST_POINTS = 1000
 _WIDEST_MARGIN = 0.2
 _NEVER_TUNED = ("finetune.", "seed", "preset", "corpus", "checkpoint")
-_MADE_UP = """from bert_jax.studies.definition import Claim, new_study
+_MADE_UP = """from bert_jax.data.demo import demo_folder
+from bert_jax.studies.definition import Claim, new_study
 
 
 def get_config(scale):
@@ -77,13 +80,22 @@ def given_study(config: Any, name: str, scale: str) -> Study:
     """Of a `ConfigDict` that a program made. A file is made up for it, so that others can run it."""
     if scale not in SCALES:
         raise unknown("scale", scale, SCALES)
-    declared, path = dict(config.items()), Path(f"{name}.py")
+    declared, path = dict(config.items()), made_up_file(name)
     study = _checked(declared, path, str(path), scale)
     blank = _plain(new_study())
     changed = {key: x for key, x in _plain(declared).items() if x != blank[key] and key != "files"}
     lines = [f"    study.{key} = {value!r}\n" for key, value in changed.items()]
     source = "".join([_MADE_UP, *lines, "    return study\n"])
+    # Paths that would hold only on this machine.
+    demo = re.escape(str(cache_dir() / "demo"))
+    source = re.sub(rf"'{demo}/[^/']+/([\w.-]+)'", r"demo_folder() / '\1'", source)
+    source = source.replace(f"'{Path.cwd()}/", "'")
     return replace(study, files=study.files | {path.resolve(): source.encode()})
+
+
+def made_up_file(name: str) -> Path:
+    """In a folder of its own, as the user may have a file of that name."""
+    return Path("from_python", f"{name}.py")
 
 
 def _plain(value: Any) -> Any:

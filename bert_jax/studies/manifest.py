@@ -101,7 +101,7 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
         if listed is not manifest:
             manifest["joined"] = _in_history(listed, out).name
         kept = _in_history(manifest, out)
-        keep(files, out)
+        keep(files, out, adds=listed is not manifest)
     return kept
 
 

@@ -13,6 +13,7 @@ from bert_jax.studies.launcher import Launcher
 from bert_jax.studies.loading import bundled_studies, load_study
 from bert_jax.studies.manifest import read_manifest, write_manifest
 from bert_jax.studies.planning import Planner
+from bert_jax.studies.precedence import dropped_settings
 from bert_jax.studies.public_data import with_local_data
 from tests.corpora import TINY_RUN, write_stories
 from tests.toy_study import write_animals
@@ -122,3 +123,9 @@ def test_every_study_runs_at_toy_size(name, tmp_path):
         toy["tasks"] = {}
     rows, metric = build_table([run(study, "out")]).rows, "animal/accuracy" if toy["tasks"] else "mlm_loss"
     assert {row.arm for row in rows if row.metric == metric and row.n == 1} >= study.arms.keys()
+
+
+@pytest.mark.parametrize("scale", ["small", "paper"])
+def test_no_bundled_study_sets_what_a_task_overrides(scale, tmp_path):
+    studies = [load_study(name, scale) for name in bundled_studies()]
+    assert [x for study in studies for x in dropped_settings(Planner(study, study, tmp_path))] == []

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -12,7 +13,9 @@ import jax
 import pytest
 
 import bert_jax
-from bert_jax.studies.loading import study_config
+from bert_jax.config.references import run_file
+from bert_jax.studies.loading import given_study, load_study, study_config
+from bert_jax.studies.scales import base_study
 from tests.commands import environment, launch, output_of
 from tests.corpora import TINY_RUN, write_stories
 from tests.results import fakes
@@ -120,6 +123,8 @@ def test_status_shows_settings_and_scores(results):
 def test_a_subset_hides_nothing_unless_its_settings_differ(results, copy, caplog):
     for subset in ({"arms": ["high"]}, {"tasks": "probe"}, {"arms": "low", "tasks": "animal", "seeds": 1}):
         assert bert_jax.run("mine.py", out=copy, **subset).rows == results.rows == bert_jax.table(copy).rows
+    guide = (copy / "definition/HOW_TO_RERUN.txt").read_text()
+    assert "run mine.py --out first\n" in guide and "--arms high\n" in guide
     more = bert_jax.run("mine.py", out=copy, arms="high", tasks="probe", seeds=3)
     sizes = {(row.arm, row.metric): row.n for row in more.rows}
     assert [sizes["low", "probe/accuracy"], sizes["high", "probe/accuracy"], sizes["high", "average"]] == [
@@ -165,14 +170,14 @@ def test_a_study_made_in_python_leaves_a_file_and_an_edit_loses_none(results, co
     study = study_config("mine.py", "demo")
     study.seeds = 1
     made = bert_jax.run(study, copy.with_name("made"), tasks="probe")
-    file = copy.with_name("made") / "definition/made.py"
-    first, before = file.read_text(), stamps(file.parents[1])
-    assert bert_jax.run(file, file.parents[1], tasks="probe").rows == made.rows
-    assert stamps(file.parents[1]) == before
+    file = copy.with_name("made") / "definition/from_python/made.py"
+    first, before = file.read_text(), stamps(file.parents[2])
+    assert bert_jax.run(file, file.parents[2], tasks="probe").rows == made.rows
+    assert stamps(file.parents[2]) == before
     study.question = "Why?"
-    bert_jax.run(study, file.parents[1], tasks="probe")
+    bert_jax.run(study, file.parents[2], tasks="probe")
     assert "Why?" in file.read_text()
-    assert [path.read_text() for path in file.parents[1].glob("history/*-made.py")] == [first]
+    assert [path.read_text() for path in file.parents[2].glob("history/*-made.py")] == [first]
 
 
 def test_branches_take_over_their_own_seeds_trunk(results, branched):
@@ -379,6 +384,26 @@ def test_clean_covers_the_cache_unless_a_process_uses_it(home, tmp_path, monkeyp
     assert {item.path.parent.name for item in found.items} == {"corpora", "examples"}
     assert set(cache.glob("corpora/*")) == {needed, cache / "corpora/notes.txt"}
     assert [item.path for item in bert_jax.clean(cache).items] == [needed]
+
+
+def test_a_file_made_for_the_demo_holds_no_path_of_this_machine(home, tmp_path):
+    study = base_study("demo")
+    Path("own.py").write_text("def choose(tokens, rng, tokenizer):\n    return tokens % 2 == 0\n")
+    study.arms = {"own": {"masking.function": run_file(Path("own.py"))["choose"]}}
+    made = given_study(study, "made", "demo")
+    (tmp_path / "made.py").write_bytes(source := made.files[made.file])
+    again = load_study(str(tmp_path / "made.py"), "demo")
+    assert b"'/" not in source and again.arms == {"own": {"masking.function": "own.py:choose"}}
+    assert (again.corpus, again.tasks, again.pretrain) == (made.corpus, made.tasks, made.pretrain)
+
+
+def test_a_script_with_its_own_function_is_told_to_guard_the_call(home):
+    Path("unguarded.py").write_text(
+        "import bert_jax\ndef choose(tokens, rng, tokenizer):\n    return tokens % 2 == 0\n"
+        "bert_jax.run('mine.py', 'unguarded', settings={'masking.function': choose})"
+    )
+    with pytest.raises(bert_jax.UserError, match="put the call under `if __name__"):
+        runpy.run_path("unguarded.py")
 
 
 @pytest.mark.system
