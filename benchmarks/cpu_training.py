@@ -100,7 +100,11 @@ def study(text: str, inputs: Inputs) -> list[Row]:
 
 
 def time_to_loss(text: str, steps: int, inputs: Inputs) -> list[Row]:
-    """`steps` is the length of our schedule."""
+    """`steps` is the length of our schedule, chosen so that it reaches the loss.
+
+    Both sides are scored every 50 steps on the same masked examples, with their clocks stopped. The Trainer
+    warms up for 400 steps. Of the rates 5e-4, 1e-3, 2e-3 and 4e-3, it got furthest on books with 1e-3.
+    """
     work = {"corpus": inputs.corpus(text, "fast-tiny"), "gain": inputs.size(_GAIN, -1)}
     ours = {"data.max_length": 64, "train.batch_size": 16, "train.steps": inputs.size(steps, 25)}
     sides = [call("ours", "bert_jax", "ours.time_to_loss", settings=ours | _HELDOUT, **work)]

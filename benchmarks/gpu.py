@@ -1,4 +1,11 @@
-"""Times bert_jax beside PyTorch on one GPU, with random weights and real text. It needs no network."""
+"""Times bert_jax beside PyTorch on one GPU, with random weights and real text. It needs no network.
+
+Both sides start from the same weights, with a tokenizer of the real model's size trained on 15 MB of
+Wikipedia. The data are wikipedia_en/AA/, glue/MRPC/ and stsbenchmark/. The peers use bfloat16 even as
+shipped. The sides load and compile at the same time, and all others are paused while one is timed. Our mrpc
+study then runs alone. Its peer times 2 of the 15 runs after a warm-up, and its figure is scaled from them.
+From random weights, that row's accuracies stay near the majority class's and prove little.
+"""
 
 import itertools
 from functools import partial

@@ -1,4 +1,17 @@
-"""A benchmark's results as Markdown. `python -m benchmarks.table FILE.json…` prints saved ones."""
+"""A benchmark's results as Markdown. `python -m benchmarks.table FILE.json…` prints saved ones.
+
+A later file's rows replace an earlier one's. The columns, which results/cpu.csv has too, are:
+
+- Ranges: of three stretches of steps, or of up to three calls or processes. Steps that differ in their
+  tokens widen them. They don't cover a machine whose speed drifts. "Over" marks a peer that was cut off.
+- Quality: ours, then the peers'. A loss is the mean of the last half of the steps. The Trainer draws its
+  own order, masks and heads, so a few steps agree only roughly. Outputs are compared at 257 places.
+- Peak RAM: of the process and its children, read four times a second.
+- Share of the matrix rate: the model's FLOPs, forward and backward and with any that we skip, over the best
+  rate of one large product.
+- Start-up: from the process's start to its first step, less XLA's compilation or its loading from the
+  cache, which is counted apart up to the last timed step. The peer's includes any `torch.compile`.
+"""
 
 import json
 import statistics
