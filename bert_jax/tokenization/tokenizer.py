@@ -109,7 +109,10 @@ class Tokenizer:
         storage.write_json(Path(folder) / "tokenizer_config.json", config)
 
     def for_export(self, fills_masks: bool) -> "Tokenizer":
-        """One whose saved files make transformers read special tokens as the model does here."""
+        """One whose saved files make transformers read special tokens as the model does here.
+
+        A masked-LM model is the exception: it must see its mask, so it never splits them.
+        """
         if not self.split_special:
             return self
         backend = copy.deepcopy(self.backend)
@@ -204,7 +207,11 @@ class Tokenizer:
         return np.fromiter((word for batch in batches for each in batch for word in each.word_ids), np.int32)
 
     def opening(self, text: str, needed: int | None) -> str:
-        """A short text that begins with the same tokens, more than `needed` of them, or has just the same."""
+        """A short text that begins with the same tokens, more than `needed` of them, or has just the same.
+
+        Past `_LONG_TEXT` characters there are two exceptions: SentencePiece may divide a word of that length
+        differently, and in a pair of two long texts the odd token of the budget may go to the other side.
+        """
         if needed is None or len(text) <= _LONG_TEXT:
             return text
         head, read = "", 0
