@@ -56,22 +56,41 @@ class Objective:
         return HeadSpec(mlm=True, nsp=self.nsp)
 
     def targets(self, examples: Examples, keys: np.ndarray, step: int, steps: int) -> Examples:
-        """In NumPy, before packing. Each example's randomness must come from its own uint64 key."""
+        """The examples to train on, with the same lengths. It runs in NumPy, before packing.
+
+        Change their `tokens`, and set `targets` (for some tokens), `labels` (for each example) or `extras`
+        (arrays for each token). Draw each example's randomness from its own uint64 key, with `uniform`.
+        """
         return self._masker(examples, keys, step, steps)
 
     def frozen(self) -> Params:
-        """Weights that `loss` reads and that are never trained or saved."""
+        """Weights that `loss` reads and that are never trained or saved.
+
+        With `needs_teacher`, they are those of the model that the setting `teacher` names, and
+        `self.teacher` is its module.
+        """
         return self._teacher_params
 
     def loss(self, model: Transformer, batch: Batch, key: Array | None, frozen: Params) -> Losses:
         """The terms that add up to the loss, and other metrics, each from one of the batch's means.
 
         `model` is bound to the weights, and `batch` is one shard. `key` is None on held-out text.
+        The batch's means give this shard's share of the whole step's mean. The shapes are:
+
+            model.encoder(batch, key).last      [rows, length, hidden]
+            model.states(batch, key)            .examples and .targets, each [slots, hidden]; the last
+                                                layer skips the other tokens where it can
+            model.packed(batch, key)            the same, as the logits of the NSP head and the decoder
+            batch.tokens, batch.extras[name]    [rows, length]
+            batch.labels, batch.targets         [example slots], [target slots]
         """
         raise NotImplementedError(f"{type(self).__name__} needs a method loss(model, batch, key, frozen).")
 
     def evaluate(self, heldout: Heldout) -> dict[str, float]:
-        """The terms and metrics of `loss`, in the training format and with the last step's targets."""
+        """Held-out scores: the terms and metrics of `loss`. `MaskedLM` adds the standard `mlm_loss`.
+
+        They are computed in the training format and with the last step's targets.
+        """
         if (sample := heldout.sample(heldout.training_format)) is None:
             return {}
         examples = self.targets(*sample, heldout.steps - 1, heldout.steps)
@@ -82,7 +101,10 @@ class Objective:
         return {name: float(value) for name, value in sums.items()}
 
     def token_flops(self, length: float, target_share: float) -> float:
-        """Of the forward and backward matmuls, for a study at equal FLOPs and for the log."""
+        """Of the forward and backward matmuls, for a study at equal FLOPs and for the log.
+
+        It is also called on an objective that has no tokenizer or teacher.
+        """
         return self.spec.token_flops(length, target_share)
 
     @functools.cached_property
