@@ -123,7 +123,7 @@ def finetune(
     reuse: bool = False,
     **columns: str,
 ) -> dict[str, Any]:
-    """Trains a model for a task."""
+    """Trains a model for a task. `columns` are `text`, `pair`, `label`, `group` and `encoding`."""
     sources = {"train": train, "dev": dev, "test": test}
     plan = plan_finetuning(
         task, str(model), sources, [{"freeze": freeze}, settings or {}], Columns(**columns)
@@ -143,7 +143,10 @@ def evaluate(
     corpus: PathLike | None = None,
     **columns: str,
 ) -> dict[str, Any]:
-    """Scores a model, named or loaded, on labelled data, or on text for the task "mlm"."""
+    """Scores a model, named or loaded, on labelled data, or on text for the task "mlm".
+
+    A loaded model keeps its precision, length and `code`. `columns` are as for `finetune`.
+    """
     from bert_jax.inference import as_model
     from bert_jax.runs.evaluate import evaluate
 
@@ -234,7 +237,10 @@ def glue_submission(
 def clean(
     folder: PathLike | None = None, *, yes: bool = False, all_models: bool = False, cache: bool = False
 ) -> "Cleaning":
-    """Lists what no table or later stage needs. With `yes`, it deletes that."""
+    """Lists what no table or later stage needs. With `yes`, it deletes that.
+
+    The result has the `items`, their `size` in bytes, and the folders `in_use`, which are left alone.
+    """
     from bert_jax.results.cleaning import clean
 
     return clean(None if folder is None else Path(folder).expanduser(), yes, all_models, cache)

@@ -114,6 +114,7 @@ class Model:
 
         An input is a text, a pair of texts, or a dict with `text` (and `pair`), with `question` and
         `context`, or with `context`, `question` and `options`. A tagger also takes a dict with `tokens`.
+        A bi-encoder gives a text's `vector`, and a pair's similarity as `score`.
         """
         if isinstance(inputs, str | Mapping):
             raise UserError("predict takes a list of inputs. Put a single one in brackets.")
@@ -231,7 +232,10 @@ class Model:
     def encode(
         self, texts: Sequence[Input], hidden_states: bool = False, attentions: bool = False
     ) -> Outputs:
-        """`module`'s outputs but `mlm_logits`, in NumPy, for one batch as `tokenize` lays it out."""
+        """`module`'s outputs but `mlm_logits`, in NumPy, for one batch as `tokenize` lays it out.
+
+        Texts past `max_length` are truncated, with a warning. Attention maps take length² memory.
+        """
         inputs = self.tokenize(texts)
         length = inputs["input_ids"].shape[1]
         padding = min(row_length(length), self.bundle.spec.max_positions) - length

@@ -35,7 +35,7 @@ class CorpusDataConfig:
     max_length: int = 128
     max_tokens: int | None = None  # train on a fixed sample of this size
     heldout_fraction: float = 0.02
-    short_length: int | None = None  # of the examples in a first phase
+    short_length: int | None = None  # of the examples in a first phase, which has compilations of its own
     short_share: float = 0.9  # of the steps, in that phase
     weights: tuple[float, ...] | None = None  # each corpus's share of the tokens
     layout: Layout = "auto"  # of plain text files

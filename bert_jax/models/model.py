@@ -25,7 +25,10 @@ from bert_jax.models.pooling import Projection, example_means, pool, slots_of_to
 
 
 class Outputs(NamedTuple):
-    """What `Transformer` returns for padded rows. A head that the model lacks gives None."""
+    """What `Transformer` returns for padded rows. A head that the model lacks gives None.
+
+    For questions, the classifier's two outputs are the answer's start and end.
+    """
 
     last_hidden_state: Array  # [batch, length, hidden]
     hidden_states: tuple[Array, ...]  # the embeddings, then each layer's output

@@ -43,7 +43,14 @@ class Results:
         return frame.astype({x.name: float for x in fields if x.type == float | None})
 
     def runs(self) -> "pandas.DataFrame":
-        """A row for each run: its `arm`, `seed` and `path`, the settings that vary, and its metrics."""
+        """A row for each run: its `arm`, `seed` and `path`, the settings that vary, and its metrics.
+
+        `seed` is the pretraining seed, and `repeat` counts the fine-tuning seeds from 0. `stage` is
+        "pretrain" or a task's name, and `state` is what `status` shows. `snapshot` is the step of the
+        snapshot that the run scores, if any, and `tokens` what its model was pretrained on. `chosen` says
+        whether its scores count: a grid point that lost has False. Fine-tuning settings start with
+        `finetune.`, and metrics are fractions. A run that arms share has a row for each.
+        """
         import pandas
 
         return pandas.DataFrame(run_records(self._table)).astype({"snapshot": float, "tokens": float})

@@ -43,7 +43,7 @@ def _read(listed: list[Entry]) -> _Stored:
 
 
 def run_records(table: Table) -> list[Values]:
-    """docs/results.md explains the columns."""
+    """`Results.runs` explains the columns."""
     arms = table.arms.values()
     listed = [entry._replace(arm=arm.name) for arm in arms for entry in arm.entries]
     stored = _read(listed)

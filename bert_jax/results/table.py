@@ -24,7 +24,7 @@ _MARGIN_IN_POINTS, _MARGIN_OF_A_LOSS = 0.01, 0.05
 
 @dataclass(frozen=True)
 class Row:
-    """docs/results.md explains the fields."""
+    """What CSV and JSON give for an arm and a metric. With several folders, arms are `<folder>/<arm>`."""
 
     arm: str
     metric: str
@@ -37,8 +37,8 @@ class Row:
     paper: float | None = None
     median: float | None = None
     p_corrected: float | None = None
-    detectable: float | None = None
-    ci_covers: str | None = None
+    detectable: float | None = None  # at 80% power; None if that exceeds the metric's range
+    ci_covers: str | None = None  # the sources of noise in the interval
     reading: str = NO_RESULT
     caveats: tuple[str, ...] = ()
 

@@ -76,6 +76,7 @@ def _train(folders: list[RunFolder], most: int | None, held: contextlib.ExitStac
     scope, live = held.enter_context(common.Scope()), []
     for folder in folders:
         # A run keeps the precision and the corpus that it began with, on any processor and under any code.
+        # Under other code, that takes a cache which still has the corpus.
         precision, corpus_code = hosts.ask_writer(folder.begun_with)
         stage = {"pretrain": pretrain, "finetune": finetune}[folder.run.stage]
         live.append(stage.begin(folder.run.fixed(resolve_precision(precision), corpus_code), folder, scope))

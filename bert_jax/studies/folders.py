@@ -88,7 +88,10 @@ def _run_folders(out: Path) -> list[Path]:
 
 
 def borrow(name: str, out: Path, runs: list[RunSpec]) -> None:
-    """Copies, so that each study's folder stays whole. A study that is run into a new folder runs afresh."""
+    """Copies, so that each study's folder stays whole. A study that is run into a new folder runs afresh.
+
+    The cache lists the folders of the user's studies.
+    """
     remember("studies", str(out.resolve()), {"name": name, "folder": str(out.resolve())})
     others = [entry for entry in recall_all("studies") if entry["name"] != name]
     lenders = collections.defaultdict(list)

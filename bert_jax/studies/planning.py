@@ -294,7 +294,7 @@ def has_seeds(arm: Overrides) -> bool:
 
 
 def checkpoints(arm: Overrides, seeds: range) -> list[str]:
-    """One for each seed."""
+    """One for each seed. A list may be longer than the seeds need."""
     if not isinstance(named := arm["checkpoint"], list | tuple):
         return [str(named).replace("{seed}", str(seed)) for seed in seeds]
     if len(set(map(str, named[: len(seeds)]))) < len(seeds):

@@ -24,7 +24,7 @@ Names = str | Sequence[str] | None  # in a string, between commas
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The options of `run`, which docs/studies.md explains."""
+    """The options of `run`, which its --help explains."""
 
     scale: str = "demo"
     out: str | Path | None = None

@@ -2,6 +2,9 @@
 
 A checkpoint is `<step>/state`, whole arrays with no trace of the devices, and `<step>/progress.json`, which
 has each file's checksum. The checksums alone say what is damaged: no other failure to read removes anything.
+So renaming a folder need not be atomic: a checkpoint that was only half moved fails its checksums.
+
+Those of a finished run serve only to make a deleted `model/` again without pretraining from the start.
 """
 
 import json

@@ -157,6 +157,7 @@ class _Loop:
         return state
 
     def _read_metrics(self) -> None:
+        """Each run is charged an equal share of the step, so a group's `train_seconds` add up to its time."""
         if self.unread is None:
             return
         (work, metrics), self.unread = self.unread, None

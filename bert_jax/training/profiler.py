@@ -13,7 +13,10 @@ _WARM_STEPS = 5  # the first ones wait for the compiler and for their batches
 
 
 class Profiler:
-    """Of runs that are trained together, the first gets the trace of them all."""
+    """Of runs that are trained together, the first gets the trace of them all.
+
+    Of several hosts, only the first is traced. A resumed run is traced again.
+    """
 
     def __init__(self, run: LiveRun) -> None:
         self._title, self._folder, self._tracing = run.title, run.folder / "profile", False

@@ -30,7 +30,7 @@ class Progress:
     seconds: float = 0.0
     final_losses: dict[str, float] = field(default_factory=dict)
     flops: float = 0.0
-    together: int = 1  # the runs in the latest step
+    together: int = 1  # the runs in the latest step; the result's `provenance.together`
     snapshots: dict[str, int] = field(default_factory=dict)  # by step, the tokens that each had seen
 
     @property

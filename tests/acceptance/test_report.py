@@ -38,6 +38,28 @@ DESIGNS += [
 
 @pytest.mark.parametrize("design", DESIGNS, ids=lambda design: "x".join(map(str, design[:4])))
 def test_error_rates(design):
+    """The measured rates, in percent. Designs are arms × tasks × seeds × fine-tuning seeds.
+
+    False claims are studies without an effect in which any task, average or claim finds one. "By task" is
+    the power if each task were tested for itself, on one given task and on any.
+
+    design                                   effect in points   false claims  coverage  power  by task
+    3×3×3×2                                  5 in every task             4.7      95.5   99.9   54, 81
+    the same                                 3 in every task             4.7      95.5     87   21, 46
+    the same                                 1.2 in every task           4.7      95.5     24    3, 10
+    the same                                 5 in one task               4.7      95.5     42   44, 44
+    the same, one arm noisier                5 in every task             4.9      95.4     99   48, 78
+    --seeds auto                             1.2 in every task           2.3      97.6     99
+    --seeds auto, one arm noisier            1.2 in every task           2.1      97.3     94
+    tuned over 3 equal points, one noisier   5 in every task             5.2      95.0     98   48, 78
+    tuned over 3 points 0.4 points apart     5 in every task             8.0      95.2   99.9   54, 82
+    4×2×5×1, one arm noisier                 2.5 in one task             4.6      94.8     37   59, 60
+    3×2×1×3                                  in one task                 2.6      97.3     41
+    3×2×1×5                                  in one task                 4.8      95.3     38
+
+    The 8.0 counts studies in which tuning missed an arm's best point, so that the chosen points truly
+    differ. Without those it is 4.3.
+    """
     rates = simulate(design, studies=2000)
     print(design, rates)
     # An interval that holds at every look covers more often at any one of them.
@@ -45,7 +67,7 @@ def test_error_rates(design):
     assert rates.wrong_claims <= 0.06 and min(rates.coverage, rates.coverage_of_last) >= lowest
     assert rates.power > 0.1
 
-    # Each of these goals is missed by a known design, which docs/results.md explains.
+    # Each of these goals is missed by a known design.
     if design.step and rates.false_claims > 0.06:
         pytest.xfail("Tuning sometimes picks a point near the best, whose score is truly lower.")
     assert rates.false_claims <= 0.06
