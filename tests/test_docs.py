@@ -26,6 +26,10 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("folder", sorted(ROOT.glob("results/*-small")), ids=lambda folder: folder.name)
 def test_the_kept_results_reprint_the_documented_table(folder):
-    printed = bert_jax.table(folder).format("markdown").splitlines()
-    rows = [line for line in printed if line.startswith(("| sst2/", "| stsb/"))]
-    assert rows and set(rows) <= set((ROOT / "docs/wikipedia.md").read_text().splitlines())
+    results, page = bert_jax.table(folder), (ROOT / "docs/wikipedia.md").read_text()
+    assert results.format("markdown") + "\n" == (folder / "table.md").read_text()
+    averages = results.to_dataframe().query("metric == 'average'")
+    assert len(averages) > 1
+    for row in averages.itertuples():
+        difference = f"{100 * row.delta:+.1f} [{100 * row.ci_low:+.1f}, {100 * row.ci_high:+.1f}] "
+        assert f"| {row.arm} | {100 * row.mean:.1f} | {difference * (row.reading != 'baseline')}|" in page
