@@ -35,7 +35,7 @@ def run(study: Any, out: PathLike | None = None, **options: Any) -> "Results":
     those of the command, as `studies.request.Request` lists them, with `settings` for --set.
     """
     from bert_jax.results.api import table
-    from bert_jax.results.running import run_study
+    from bert_jax.results.running import run_in_stages
     from bert_jax.studies.manifest import with_earlier_runs
 
     if options.get("dry_run"):
@@ -43,7 +43,7 @@ def run(study: Any, out: PathLike | None = None, **options: Any) -> "Results":
     with showing(), _one_study():
         launcher = _launcher(study, out, options)
         with _workers_skip_the_script():
-            return table(with_earlier_runs(run_study(launcher, options.get("wait", True))))
+            return table(with_earlier_runs(run_in_stages(launcher, options.get("wait", True))))
 
 
 def dry_run(study: Any, out: PathLike | None = None, **options: Any) -> str:
@@ -184,20 +184,20 @@ def export(
     """Writes a model, or that of a study's arm, for transformers. A run's model gets a model card."""
     from bert_jax.hub.locate import locate
     from bert_jax.results.card import model_card
-    from bert_jax.results.models import choose, choose_arm
-    from bert_jax.results.table import build_table
+    from bert_jax.results.models import choose, choose_arm, with_models
+    from bert_jax.studies.keeping import HISTORY
     from bert_jax.studies.manifest import MANIFEST
 
     name, path, card = str(model), Path(model).expanduser(), None
-    if (path / MANIFEST).is_file():
-        table = build_table([path])
+    if (path / MANIFEST).is_file() or (path.is_file() and path.parent.name == HISTORY):
+        table = with_models(path)
         choice = choose(choose_arm(table, arm), task, seed)
         name, card = choice.model, model_card(table, choice)
     elif (arm, task, seed) != (None, None, None):
         raise UserError(f"--arm, --task and --seed choose among a study's models, and {model} is no study.")
     folder = locate(name)
     if card is None and folder == path / "model" and (path / "result.json").is_file():
-        table = build_table([path])
+        table = with_models(path)
         if not (only := choose_arm(table, None)).lost:
             card = model_card(table, choose(only, next(iter(only.finetuning), None), None))
     if Path(out).expanduser().resolve() in (folder.resolve(), path.resolve(), Path(name).resolve()):
@@ -226,7 +226,7 @@ def glue_submission(
     archive = Path(out).expanduser()
     if archive.suffix.lower() != ".zip" or archive.is_dir():
         raise UserError(f"A submission is a zip archive, and {out} is not one. Give a name like glue.zip.")
-    models = glue_models(list(map(Path, _listed(folders))), arm, seed)
+    models = glue_models([Path(x).expanduser() for x in _listed(folders)], arm, seed)
     models = {task: (model, str(data or source)) for task, (model, source) in models.items()}
     with showing(), writing_output(archive, next(iter(models.values()))[1], overwrite):
         from bert_jax.runs.submission import write_submission

@@ -100,7 +100,7 @@ def clean(
         else f"{total} can go. Add --yes to delete it."
     )
     is_cache = folder is None or folder.resolve() == cache_dir().resolve()
-    if not (cache or is_cache) and (spare := api.clean(cache=True).size):
+    if not (cache or is_cache) and (spare := api.clean(cache=True).size) > 1e6:
         print(f"With --cache, {megabytes(spare)} MB can go from the cache too.")
 
 

@@ -88,4 +88,4 @@ def table(
 ) -> Results:
     """The results in the folders of studies or single runs, against the `baseline` arm or else the first."""
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return Results(build_table([Path(path) for path in paths], baseline, median, timing))
+    return Results(build_table([Path(path).expanduser() for path in paths], baseline, median, timing))

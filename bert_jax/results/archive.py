@@ -7,7 +7,7 @@ from bert_jax.errors import UserError
 from bert_jax.outputs import writing_output
 from bert_jax.results.api import table
 from bert_jax.storage import atomic, remove, write_json
-from bert_jax.studies.archives import RUNS, pack_runs
+from bert_jax.studies.archives import is_archive, pack_runs
 from bert_jax.studies.keeping import DEFINITION
 from bert_jax.studies.manifest import MANIFEST, read_manifest
 from bert_jax.studies.status import entries, state_of
@@ -16,7 +16,7 @@ from bert_jax.studies.status import entries, state_of
 def write_archive(study: Path, out: Path, overwrite: bool) -> None:
     if not (study / MANIFEST).is_file():
         raise UserError(f"{study} is not a study's folder. Give the folder that --out named.")
-    if out.is_dir() and any(out.iterdir()) and not (out / RUNS).is_file():  # not even with --overwrite
+    if out.is_dir() and any(out.iterdir()) and not is_archive(out):  # not even with --overwrite
         raise UserError(f"{out} is in use and is not an archive. Choose another --out.")
     manifest, root = read_manifest(study)
     folders = [entry.path for entry in entries(manifest, root)]

@@ -81,7 +81,7 @@ def _settings(run: Run) -> Block:
         if key not in BOOKKEEPING and value not in (None, [])
         if key.startswith(always) or (key in usual and requested.get(key, usual[key]) != usual[key])
     ]
-    return f"Settings, besides defaults: {', '.join(shown)}."
+    return f"Settings (all others have their defaults): {', '.join(shown)}."
 
 
 def _metrics(metrics: dict[str, Any]) -> Block:

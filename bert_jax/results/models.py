@@ -8,6 +8,7 @@ from bert_jax.results.arms import Arm, Run
 from bert_jax.results.glue import glue_name
 from bert_jax.results.table import Table, build_table, find_arm
 from bert_jax.runs.folder import CLEANED, RunFolder
+from bert_jax.studies.archives import is_archive
 
 
 class Choice(NamedTuple):
@@ -17,6 +18,15 @@ class Choice(NamedTuple):
     pretraining: Run | None
     task: str | None
     finetuning: Run | None
+
+
+def with_models(path: Path) -> Table:
+    """The table of a study or a run whose models are wanted."""
+    if is_archive(path):
+        raise UserError(
+            f"{path} is an archive, which keeps no models. Give the folder that the study ran in."
+        )
+    return build_table([path])
 
 
 def choose_arm(table: Table, name: str | None) -> Arm:
@@ -55,7 +65,7 @@ def glue_models(folders: list[Path], name: str | None, seed: int | None) -> dict
     """By GLUE task, a fine-tuned model and the data that it was trained on."""
     found: dict[str, tuple[str, str]] = {}
     for folder in folders:
-        table = build_table([folder])
+        table = with_models(folder)
         in_study = table.sources[0].manifest["scale"]
         arm = choose_arm(table, name if in_study else None)
         for task, runs in arm.finetuning.items():

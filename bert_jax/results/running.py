@@ -14,12 +14,6 @@ logger = logging.getLogger(__name__)
 _GOES_ON = "When these jobs have ended, repeat the command: their results decide what runs next."
 
 
-def run_study(launcher: Launcher, wait: bool = True) -> Path:
-    """Returns the manifest of the command's own runs."""
-    study = launcher.planner.study
-    return run_in_stages(launcher, wait) if study.points or study.looks else launcher.launch(wait)
-
-
 def run_in_stages(launcher: Launcher, wait: bool = True) -> Path:
     """Returns the last stage's manifest. Without `wait`, that is the first stage with jobs left."""
     planner = launcher.planner

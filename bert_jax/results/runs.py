@@ -10,6 +10,7 @@ from bert_jax.results import scores, settings
 from bert_jax.results.table import Table
 from bert_jax.results.wording import number
 from bert_jax.runs.folder import Result, RunFolder
+from bert_jax.studies.archives import is_archive
 from bert_jax.studies.manifest import read_manifest
 from bert_jax.studies.status import Entry, entries, slurm_jobs, state_of
 
@@ -91,8 +92,10 @@ def status_rows(path: Path) -> list[list[str]]:
         shown = " ".join(f"{key}={settings.spelled(value)}" for key, value in values.items()) or entry.point
         stage = (entry.task or "pretrain") + (f" at step {entry.snapshot}" if entry.snapshot else "")
         score = _score(stored.results[entry.path], manifest["metrics"].get(entry.task))
+        # An archive's runs are read from a copy in the cache, whose place would tell the user nothing.
+        folder = entry.path.relative_to(root) if is_archive(path) else entry.path
         rows.append(
-            [entry.arm, str(entry.seed), stage, state_of(entry.path, jobs), score, shown, str(entry.path)]
+            [entry.arm, str(entry.seed), stage, state_of(entry.path, jobs), score, shown, str(folder)]
         )
     return rows
 

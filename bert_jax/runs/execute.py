@@ -13,6 +13,7 @@ from bert_jax.errors import DivergedError, UserError, naming_a_full_disk
 from bert_jax.outputs import refuse_inside
 from bert_jax.runs.folder import Result, RunFolder, requested_settings
 from bert_jax.runs.spec import RunSpec, require_as_planned
+from bert_jax.runs.uses import note_use
 from bert_jax.storage import digest
 from bert_jax.training import hosts
 from bert_jax.training.groups import is_out_of_memory
@@ -28,6 +29,7 @@ _OUT_OF_MEMORY = (
 def execute(run: RunSpec, folder: Path, title: str, reuse: bool = False) -> Result:
     """Trains, resumes or just reads the run. On several hosts, each calls it and gets the same."""
     require_unedited(run.stage)
+    note_use(folder, [run])
     (ending,) = execute_together([(replace(run, reuse=reuse or run.reuse), folder, title)])
     _warn_of_idle_settings(run, RunFolder(folder))
     if isinstance(ending, DivergedError):

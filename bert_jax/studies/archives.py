@@ -16,6 +16,10 @@ _RECORDS, _LOG = ("config", "result", "failure"), "metrics.jsonl"
 _MOST_POINTS = 100
 
 
+def is_archive(path: Path) -> bool:
+    return (path / RUNS).is_file()
+
+
 def pack_runs(folders: list[Path], root: Path, out: Path) -> None:
     """Writes a line for each run: its records and, for pretraining, a shortened log."""
     with (out / RUNS).open("w", encoding="utf-8") as file:

@@ -14,7 +14,7 @@ from bert_jax.cache import recall_all, remember
 from bert_jax.config.overrides import flatten
 from bert_jax.config.references import absolute_reference
 from bert_jax.runs.first_release import first_identity
-from bert_jax.runs.folder import RunFolder
+from bert_jax.runs.folder import CLEANED, RunFolder
 from bert_jax.runs.spec import RunSpec
 from bert_jax.storage import atomic, digest
 
@@ -102,6 +102,8 @@ def borrow(name: str, out: Path, runs: list[RunSpec]) -> None:
         for lender, path in lenders[_stage_and_key(run.folder)]:
             offered = RunFolder(path, run)
             if any(run.folder.iterdir()) or not offered.is_complete() or offered.has_other_code():
+                continue
+            if (path / CLEANED).exists():  # this study may need the model
                 continue
             try:
                 with atomic(run.folder) as draft:

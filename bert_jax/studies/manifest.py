@@ -12,8 +12,9 @@ from bert_jax.config.presets import preset_notes
 from bert_jax.errors import UserError
 from bert_jax.runs.folder import RunFolder
 from bert_jax.runs.spec import RunSpec
+from bert_jax.runs.uses import note_use
 from bert_jax.storage import checksum_of, digest, read_versioned, write_json
-from bert_jax.studies.archives import RUNS, unpacked
+from bert_jax.studies.archives import is_archive, unpacked
 from bert_jax.studies.definition import CONTROL, CONTROLS, Study
 from bert_jax.studies.joining import Manifest, joined, keys
 from bert_jax.studies.keeping import HISTORY, defining_files, keep
@@ -26,7 +27,7 @@ MANIFEST = "study.json"
 
 
 def check_folder(out: Path, study: Study) -> None:
-    if (out / RUNS).is_file():
+    if is_archive(out):
         raise UserError(f"{out} is an archive, which takes no new runs. Choose another --out.")
     if (out / MANIFEST).is_file():
         old = read_versioned(out / MANIFEST, FORMAT_VERSION)
@@ -90,6 +91,7 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
             for cell in cells
         ],
     }
+    note_use(out, (run for cell in cells for run in cell.runs))
     with FileLock(out / ".manifest.lock"):
         listed = manifest
         if study.is_subset and (out / MANIFEST).is_file():
@@ -108,6 +110,11 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
 def _in_history(manifest: Manifest, out: Path) -> Path:
     write_json(path := out / HISTORY / f"{digest(manifest)}.json", manifest)
     return path
+
+
+def all_manifests(study: Path) -> list[Path]:
+    """The present one, and those of all the commands so far."""
+    return [study / MANIFEST, *sorted((study / HISTORY).glob("[0-9a-f]" * 16 + ".json"))]
 
 
 def with_earlier_runs(path: Path) -> Path:
@@ -138,7 +145,7 @@ def read_manifest(path: Path) -> tuple[Manifest, Path]:
     if path.is_file() and "cells" in (manifest := read_versioned(path, FORMAT_VERSION)):
         return manifest, path.parent.parent if path.parent.name == HISTORY else path.parent
     if (path / MANIFEST).is_file():
-        root = unpacked(path) if (path / RUNS).is_file() else path
+        root = unpacked(path) if is_archive(path) else path
         return read_versioned(path / MANIFEST, FORMAT_VERSION), root
     config = RunFolder(path).config()
     if config is None or "kind" not in config:

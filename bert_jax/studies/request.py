@@ -51,6 +51,8 @@ class Request:
         for name in ("max_seeds", "finetune_seeds", "workers", "together"):
             if (value := getattr(self, name)) is not None and value not in range(1, MOST_SEEDS + 1):
                 raise UserError(f"{name} must be a whole number from 1 to {MOST_SEEDS:,}, not {value!r}.")
+        if not hasattr(self.settings, "items"):
+            raise UserError(f'settings must be a dict such as {{"train.steps": 100}}, not {self.settings!r}.')
         if ((self.workers or self.together) and self.slurm) or not (self.wait or self.slurm):
             raise UserError("--workers and --together are for this machine, --no-wait for --slurm. Drop one.")
 
@@ -63,10 +65,10 @@ class Request:
         planning.refuse_varied(whole, overrides)
         if self.seeds and whole.seeds > 1 and not any(map(planning.has_seeds, whole.arms.values())):
             raise UserError("This study pretrains nothing, so it has no --seeds. Use --finetune-seeds.")
-        whole = with_local_data(whole, None if self.data_dir is None else Path(self.data_dir))
+        whole = with_local_data(whole, None if self.data_dir is None else Path(self.data_dir).expanduser())
         whole = replace(whole, finetune_seeds=self.finetune_seeds or whole.finetune_seeds)
         study = planning.select(whole, _names(self.arms), _names(self.tasks))
-        out = Path(self.out or Path("runs", f"{study.name}-{self.scale}"))
+        out = Path(self.out or Path("runs", f"{study.name}-{self.scale}")).expanduser()
         check_folder(out, study)
         columns = Columns(
             text=self.text or (None if self.corpus else whole.text_column), encoding=self.encoding

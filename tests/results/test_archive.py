@@ -2,9 +2,11 @@ import json
 
 import pytest
 
+import bert_jax
 from bert_jax.errors import UserError
 from bert_jax.results.api import table
 from bert_jax.results.archive import write_archive
+from tests.commands import ROOT, output_of
 from tests.results import fakes
 
 SCORES = {"base": [0.7, 0.72, 0.71], "other": [0.75, fakes.DIVERGED, 0.77]}
@@ -26,6 +28,21 @@ def test_an_archive_gives_the_studys_table_and_plots(study, tmp_path):
     assert "curves.png" in [path.name for path in table(out).report(tmp_path / "a.html", tmp_path / "plots")]
     log = json.loads((out / "runs.jsonl").read_text().splitlines()[0])["log"]
     assert len(log) == 100 and log[0] == {"step": 2.5, "train/tokens": 20, "train/mlm_loss": 1.5}
+
+
+def test_a_kept_study_lists_its_runs_and_has_nothing_to_clean_or_export(tmp_path):
+    kept = ROOT / "results/nsp-small"
+    results = bert_jax.table(kept)
+    runs = results.runs()
+    means = {row.arm: row.mean for row in results.rows if row.metric == "sst2/accuracy"}
+    assert runs.query("stage == 'sst2'").groupby("arm").accuracy.mean().to_dict() == pytest.approx(means)
+    _, *lines = map(str.split, output_of("status", kept).splitlines())
+    assert len(lines) == len(runs) and {line[3] for line in lines} == {"finished"}
+    assert {line[-1].split("/")[0] for line in lines} == {"pretrain", "finetune"}
+    assert bert_jax.clean(kept) == bert_jax.clean(kept.parent) == ([], [])
+    for command in (bert_jax.export, bert_jax.glue_submission):
+        with pytest.raises(UserError, match="is an archive, which keeps no models"):
+            command(kept, tmp_path / "out.zip", arm=runs.arm[0])
 
 
 def test_other_folders_and_unfinished_studies_are_refused(study, tmp_path):

@@ -92,7 +92,15 @@ def test_run_returns_the_table_which_displays_in_a_notebook(results):
     assert results.figures()["differences"]._repr_png_().startswith(b"\x89PNG")
     with pytest.raises(bert_jax.UserError, match="Did you mean 'seeds'"):
         bert_jax.run("mine.py", out="first", seed=3)
+    with pytest.raises(bert_jax.UserError, match="settings must be a dict"):
+        bert_jax.run("mine.py", out="first", settings=["train.steps=3"])
     assert "8 runs to do" in bert_jax.dry_run("mine.py", out="first", seeds=3)
+
+
+def test_a_tilde_is_the_home_folder(results, copy, monkeypatch):
+    monkeypatch.setenv("HOME", str(copy.parent))
+    assert bert_jax.run("mine.py", "~/first").rows == bert_jax.table("~/first").rows == results.rows
+    assert not Path("~").exists()
 
 
 def test_runs_have_their_settings_and_metrics(results):
@@ -363,6 +371,49 @@ def test_clean_spares_what_is_running_unfinished_or_still_needed(results, branch
     assert len(spared) == 12 and [files(x) for x in spared] == before
 
 
+def spare_models(folder):
+    return [item.path.parent for item in bert_jax.clean(folder).items if item.path.name == "model"]
+
+
+def test_clean_spares_the_models_that_work_elsewhere_starts_from(results, copy, tmp_path, monkeypatch):
+    linked, queued, *others = spare_models(copy)
+    (tmp_path / "best").symlink_to(linked)
+    bert_jax.finetune("probe/classify", tmp_path / "best", "animals.csv", tmp_path / "further")
+    study = study_config("mine.py", "demo")
+    study.arms = {"onward": {"checkpoint": str(queued / "model")}}
+    monkeypatch.setattr("bert_jax.studies.launcher.run_locally", lambda *_: None)  # as if it were queued
+    assert set(bert_jax.run(study, tmp_path / "waiting", tasks="probe").runs().state) == {"waiting"}
+    assert spare_models(copy) == others
+    shutil.rmtree(tmp_path / "further")
+    assert spare_models(copy) == [linked, *others]
+
+
+def test_clean_spares_earlier_commands_models_ones_own_runs_and_last_copies(results, copy, tmp_path):
+    before, (earlier,) = spare_models(copy), copy.glob("history/*.json")
+    bert_jax.run("mine.py", copy, tasks="probe", seeds=1, settings={"seed": 1})
+    assert "animal" not in set(bert_jax.table(copy).runs().stage)
+    own = shutil.copytree(before[0], copy / "finetune/by-hand")
+    assert spare_models(copy) == before
+    damaged = next(copy.glob("pretrain/low-seed1-*"))
+    (damaged / "model/model.safetensors").write_bytes(weights(damaged)[:-1])
+    bert_jax.clean(copy, yes=True)
+    assert [x.parent for x in copy.glob("*/*/checkpoints")] == [damaged] and weights(own)
+    bert_jax.export(earlier, tmp_path / "exported", arm="high", task="animal")
+
+
+def test_a_cleaned_run_is_not_lent_to_another_study(results, copy, tmp_path, monkeypatch):
+    monkeypatch.setenv("BERT_JAX_CACHE", str(tmp_path / "cache"))
+    gone = bert_jax.table(copy).runs().query("arm == 'low' and stage == 'animal' and seed == 0").path
+    shutil.rmtree(next(copy.glob("finetune/low-seed0-probe-*")))
+    bert_jax.run("mine.py", copy)  # a study that has trained something becomes a lender
+    bert_jax.clean(copy, yes=True, all_models=True)
+    bert_jax.run(study_config("mine.py", "demo"), other := tmp_path / "other", arms="low", seeds=1)
+    assert [x.parent.name for x in sorted(other.glob("finetune/*/model"))] == sorted(
+        Path(x).name for x in gone
+    )
+    assert not list(other.glob("pretrain/*/checkpoints"))  # so the pretraining was lent
+
+
 def test_clean_covers_the_cache_unless_a_process_uses_it(home, tmp_path, monkeypatch):
     monkeypatch.setenv("BERT_JAX_CACHE", str(cache := tmp_path / "cache"))
     bert_jax.pretrain("stories.jsonl", "fast-tiny", tmp_path / "run", settings=PRETRAIN)
@@ -380,9 +431,10 @@ def test_clean_covers_the_cache_unless_a_process_uses_it(home, tmp_path, monkeyp
     (tmp_path / "run/result.json").unlink()
     code = json.loads((tmp_path / "run/code.json").read_text())
     (tmp_path / "run/code.json").write_text(json.dumps(code | {"corpus": "0" * 16}))
-    found = bert_jax.clean(tmp_path / "run", cache=True, yes=True)
+    found = bert_jax.clean(cache=True, yes=True)
     assert {item.path.parent.name for item in found.items} == {"corpora", "examples"}
     assert set(cache.glob("corpora/*")) == {needed, cache / "corpora/notes.txt"}
+    shutil.rmtree(tmp_path / "run")
     assert [item.path for item in bert_jax.clean(cache).items] == [needed]
 
 
