@@ -104,6 +104,8 @@ class Embedder:
 
 
 class Reranker:
+    """A one-output classifier reranks through a sigmoid, though its `predict` gives the raw number."""
+
     def __init__(self, bundle: Bundle, precision: Precision, settings: dict[str, Any]) -> None:
         if bundle.task not in (Reranking.name, "regress") or bundle.heads.num_outputs != 1:
             raise UserError(

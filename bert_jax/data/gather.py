@@ -1,4 +1,8 @@
-"""Splits every source into sentences, on all cores, and carries on where a killed process left off."""
+"""Splits every source into sentences, on all cores, and carries on where a killed process left off.
+
+A hub data set, or a file that is over a quarter of the input, is read by one process and split by all.
+After an interruption, its finished text is read again but not split again.
+"""
 
 import contextlib
 import functools

@@ -36,6 +36,8 @@ def plain_text(head: list[str], lines: Iterable[str], collection: bool) -> tuple
     """The layout's description and its passages, judged from `head`, the first of `lines`.
 
     `collection` says that the file may well hold many documents: it is large, or the only one.
+    A blank line ends a document only if most text is in blocks of several lines, and either the file is
+    such a collection or its lines are mostly single sentences. Otherwise the file is one document.
     """
     if is_wrapped(head):
         return _WRAPPED, unwrap(lines)
@@ -128,6 +130,7 @@ def unwrap(lines: Iterable[str]) -> Passages:
 
 
 def wikiextractor(lines: Iterable[str]) -> Passages:
+    """A document is an article, with its title line."""
     for line in lines:
         if line.startswith("<doc ") or line.strip() == "</doc>":
             yield END
@@ -148,7 +151,10 @@ def is_wikitext(head: list[str]) -> bool:
 
 
 def wikitext(head: list[str], lines: Iterable[str]) -> Passages:
-    """Articles begin at " = Title = " between blank lines; elsewhere that shape is a formula or a legend."""
+    """Articles begin at " = Title = " between blank lines; elsewhere that shape is a formula or a legend.
+
+    WikiText's "@-@" and its spaces before punctuation are undone.
+    """
     spaced = any(_heading(line) and not following.strip() for line, following in itertools.pairwise(head))
     previous = ""
     for line, following in itertools.pairwise(itertools.chain(lines, [""])):

@@ -56,7 +56,10 @@ class Masker:
         self.function: Any = config.function and load_reference(config.function)
 
     def __call__(self, examples: Examples, keys: np.ndarray, step: int = 0, steps: int = 1) -> Examples:
-        """Masks each example. Its mask depends on its tokens and its uint64 key alone."""
+        """Masks each example. Its mask depends on its tokens and its uint64 key alone.
+
+        Whether a target is masked, kept or replaced is drawn for each token, also within a word or span.
+        """
         token_keys = address(keys.repeat(examples.lengths), examples.positions)
         rate = masking_rate(self.config, step, steps)
         if self.function:
@@ -78,7 +81,7 @@ class Masker:
         """Takes units (tokens, words or spans) in random order until each example has its share.
 
         The unit that crosses the share is taken with the probability that keeps the mean rate exact,
-        so an example with few units may get no target.
+        so an example with few units may get no target. Span lengths are geometric, in words.
         """
         ordinary = self.is_ordinary.take(examples.tokens)
         candidates = ordinary.nonzero()[0]

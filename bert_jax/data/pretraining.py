@@ -31,7 +31,10 @@ class Draw(NamedTuple):
 
 
 class PretrainingData:
-    """Steps hold batch_size × their phase's length in tokens, give or take an example, in any format."""
+    """Steps hold batch_size × their phase's length in tokens, give or take an example, in any format.
+
+    Each phase has its own examples, order, masks and sample under data.max_tokens. Epochs count over both.
+    """
 
     def __init__(
         self, text: Corpus | Mixture, config: PretrainConfig, add_targets: TargetMaker | None = None
@@ -86,7 +89,10 @@ class PretrainingData:
         return target_share(sample, self.mixture.tokenizer)
 
     def seen_sample(self, max_length: int) -> Sample | None:
-        """Text that the run trains on more than once, if any, laid out as held-out text is."""
+        """Text that the run trains on more than once, if any, laid out as held-out text is.
+
+        Under data.max_tokens, its examples are no longer than those that are trained on.
+        """
         repeated = [member for member, epochs in enumerate(self.member_epochs) if epochs > 1]
         count = _SEEN_TOKENS // (max_length * max(1, len(repeated)))
         return sample_of([self._seen_rows(member, max(1, count), max_length) for member in repeated])

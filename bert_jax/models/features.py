@@ -23,7 +23,10 @@ _Carried = tuple[Array, Array, Array]  # the cell, the output and the example id
 
 
 def select_layers(heads: HeadSpec, hidden_states: tuple[Array, ...]) -> Array:
-    """Each state is [..., hidden]; the result is [..., layers, hidden]."""
+    """Each state is [..., hidden]; the result is [..., layers, hidden].
+
+    Asked for the last four, a model of under four layers gives all of its states, embeddings included.
+    """
     layers = jnp.stack(hidden_states[_LAYERS[heads.features]], axis=-2)
     # A pre-norm encoder's inner states are not normalised, and the largest would drown the others.
     return layers if heads.features == "last" else jax.nn.standardize(layers)

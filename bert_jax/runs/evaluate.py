@@ -115,7 +115,10 @@ def _retrieve(embedder: Embedder, reranker: Reranker | None, queries: Records, d
 
 
 def _evaluate_mlm(model: Model, source: str, columns: Columns) -> dict[str, float]:
-    """On a prepared corpus's held-out part, or on raw text as a whole; either way on a bounded sample."""
+    """On a prepared corpus's held-out part, or on raw text as a whole; either way on a bounded sample.
+
+    `unigram_loss` takes its frequencies from the corpus's training part, or from the raw text itself.
+    """
     if not model.bundle.heads.mlm:
         raise UserError("This model has no masked-language-model head. Choose a pretrained model that has.")
     request = CorpusRequest(

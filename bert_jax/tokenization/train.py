@@ -35,7 +35,10 @@ def check_settings(kind: str, vocab_size: int) -> None:
 
 
 def train_tokenizer(texts: Iterable[str], kind: str, vocab_size: int, lowercase: bool) -> Tokenizer:
-    """At most `vocab_size` tokens: fewer if the texts are short. The rarest characters become unknown."""
+    """At most `vocab_size` tokens: fewer if the texts are short. The rarest characters become unknown.
+
+    Every kind treats a text's first word like any other, and puts one separator between a pair's texts.
+    """
     check_settings(kind, vocab_size)
     chunks: Counter[str] = Counter()
     for text in texts:

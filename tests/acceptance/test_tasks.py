@@ -1,4 +1,4 @@
-"""The commands of docs/tasks.md: each task, trained on real data, against its trivial baseline."""
+"""The results in docs/tasks.md: each task, trained on real data, against its trivial baseline."""
 
 import gzip
 import json
