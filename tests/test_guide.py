@@ -37,8 +37,8 @@ def test_the_guides_commands_work(tmp_path, shortened):
         )
         assert done.returncode == 0, (line, done.stderr)
         logs[line] = done.stderr + done.stdout
-    third_seed = logs["bert-jax run rare.py --seeds 3"]
-    assert "rare, seed 2" in third_seed and "rare, seed 1" not in third_seed
+    # Only the third seed: two arms and the control, each pretrained and scored on four tasks.
+    assert "Made 15 run(s)" in logs["bert-jax run rare.py --seeds 3"]
     assert "topic/accuracy" in logs["bert-jax run mine.py --seeds 2"]
     assert r"\toprule" in (tmp_path / "table.tex").read_text()
     assert "Does masking rare words teach more?" in (tmp_path / "report.html").read_text()
