@@ -45,7 +45,7 @@ NUMERICAL := tests/backend tests/models $(addprefix tests/training/test_,$(addsu
 	tests/runs/test_together.py
 gpu:
 	BERT_JAX_TEST_PLATFORM=cuda XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m pytest -q -n 8 $(NUMERICAL)
-	$(PYTHON) -m benchmarks.gpu --data-dir "$(DATA)" --minutes 8 $(ROWS)
+	$(PYTHON) -m benchmarks.gpu --data-dir "$(DATA)" --minutes 8 --out benchmarks/results/gpu.json $(ROWS)
 
 # Pins the newest releases that pyproject.toml allows. Needs uv.
 COMPILE := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate

@@ -8,10 +8,11 @@ From random weights, that row's accuracies stay near the majority class's and pr
 """
 
 import itertools
+from collections.abc import Sequence
 from functools import partial
 
 from benchmarks import rows
-from benchmarks.command import Row, benchmark
+from benchmarks.command import Maker, Row, benchmark
 from benchmarks.inputs import Inputs
 from benchmarks.sides import call
 
@@ -35,10 +36,13 @@ def no_dropout(inputs: Inputs) -> list[Row]:
     return [_bert(inputs, 128, settings=settings, variant="no dropout")]
 
 
-def with_variable(length: int, name: str, value: str, inputs: Inputs) -> list[Row]:
-    row = _bert(inputs, length, variant=f"`{name}={value}`")
-    row.sides[0].environment[name] = value
-    return [row]
+def with_variable(makers: Sequence[Maker], name: str, value: str, inputs: Inputs) -> list[Row]:
+    """Our side of those rows, in another environment."""
+    found = [row for make in makers for row in make(inputs)]
+    for row in found:
+        row.title, row.sides = f"{row.title}, `{name}={value}`", row.sides[:1]
+        row.sides[0].environment[name] = value
+    return found
 
 
 def modernbert(inputs: Inputs) -> list[Row]:
@@ -95,12 +99,12 @@ ROWS = {
     "bert-128": partial(beside_trainer, 128),
     "bert-512": partial(beside_trainer, 512),
     "no-dropout": no_dropout,
-    "deterministic": partial(with_variable, 128, "BERT_JAX_DETERMINISTIC", "1"),
+    "deterministic": partial(with_variable, [partial(beside_trainer, 128)], "BERT_JAX_DETERMINISTIC", "1"),
     "modernbert": modernbert,
     "embed": embed,
     "mrpc": mrpc,
 }
-EXTRAS = {"cudnn-attention": partial(with_variable, 512, "BERT_JAX_ATTENTION", "cudnn")}
+EXTRAS = {"cudnn-attention": partial(with_variable, [no_dropout, modernbert], "BERT_JAX_ATTENTION", "cudnn")}
 
 if __name__ == "__main__":
     with benchmark(__doc__, ROWS, EXTRAS, minutes=9.5, nominal_rate=H100_NOMINAL_RATE) as (running, chosen):

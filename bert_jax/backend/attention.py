@@ -75,16 +75,19 @@ class Attention:
             return self.dense(query, key, value, queries, keys)
         length, window = query.shape[2], keys.window
         drops = self.dropout and keys.dropout_keys is not None
-        fuses = self.backend.attention == "cudnn" and length % 8 == 0 and self.bias is None
+        # cuDNN's dropout depends on how often it has been called, so no run could be resumed or repeated.
+        fuses = self.backend.attention == "cudnn" and length % 8 == 0 and self.bias is None and not drops
         block, reach = max(window, _SMALLEST_BLOCK), window
         if fuses:  # cuDNN's tiles have 128 keys, and it wants even lengths
             block, reach = 128 * math.ceil(window / 128), 64 * math.ceil(window / 64)
         if window and length > max(_LONGEST_UNBLOCKED_ROW, 2 * (block + 2 * reach)):
             return _by_blocks(self.fused if fuses else self.dense, query, key, value, keys, block, reach)
-        if fuses and length <= (_LONGEST_DENSE_ROW if drops else _LONGEST_FUSED_ROW):
+        if fuses and length <= _LONGEST_FUSED_ROW:
             return self.fused(query, key, value, keys, keys)
         if length > _LONGEST_DENSE_ROW:
             return self._by_query_chunks(query, key, value, keys)
+        if drops and self.bias is None and self.backend.activation_type == "bfloat16":
+            return self.narrow(query, key, value, keys)
         return self.dense(query, key, value, keys, keys)
 
     def scores(
@@ -105,13 +108,24 @@ class Attention:
         weights = _weights(self.dropout, self.backend, self.scores(query, key, queries, keys, head), bits)
         return matmul("rhqk,rhkd->rhqd", weights, value, self.backend, narrow=True)
 
-    def fused(self, query: Array, key: Array, value: Array, queries: TokenLayout, keys: TokenLayout) -> Array:
-        """What `dense` computes, with the same dropout."""
-        kept = None
-        if (bits := self._dropout_keys(jnp.arange(query.shape[1]), queries, keys)) is not None:
-            kept, value = survives(self.dropout, bits), value * np.float32(1 / (1 - self.dropout))
+    def narrow(self, query: Array, key: Array, value: Array, layout: TokenLayout) -> Array:
+        """`dense` with dropout, in half the memory. The scores' rounding is slight beside dropout's noise."""
+        scale, rescale = np.float32(query.shape[-1] ** -0.5), np.float32(1 / (1 - self.dropout))
+
+        @jax.checkpoint
+        def weights(scores: Array, layout: TokenLayout, kept: Array) -> Array:
+            probabilities = jax.nn.softmax(jnp.where(layout.mask(), scores * scale, -1e30))
+            return jnp.where(kept, probabilities * rescale, 0).astype(jnp.bfloat16)
+
+        bits: Any = self._dropout_keys(jnp.arange(query.shape[1]), layout, layout)
         query, key, value = (x.astype(jnp.bfloat16) for x in (query, key, value))
-        return fused_attention(query, key, value, queries.mask(keys), kept)
+        scores = matmul("rhqd,rhkd->rhqk", query, key, self.backend, narrow=True)
+        dropped = weights(scores, layout, survives(self.dropout, bits))
+        return matmul("rhqk,rhkd->rhqd", dropped, value, self.backend, narrow=True)
+
+    def fused(self, query: Array, key: Array, value: Array, queries: TokenLayout, keys: TokenLayout) -> Array:
+        """What `dense` computes without dropout or a bias."""
+        return fused_attention(*(x.astype(jnp.bfloat16) for x in (query, key, value)), queries.mask(keys))
 
     def _dropout_keys(self, heads: Array, queries: TokenLayout, keys: TokenLayout) -> Array | None:
         """[rows, heads, queries, keys]."""

@@ -9,16 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def fused_attention(query: Array, key: Array, value: Array, visible: Array, kept: Array | None) -> Array:
-    """On bfloat16 [rows, heads, length, head_size], with `visible` [rows, 1, queries, keys].
-
-    Where `kept` [rows, heads, queries, keys] is False, a probability is dropped, and the rest stay unscaled.
-    """
-    if kept is not None:
-        # cuDNN's own dropout can't be addressed. So each key gets a twin without a value, and a query
-        # sees the twin where it drops the key: the softmax's sum stays whole.
-        key, value = jnp.concatenate([key, key], 2), jnp.concatenate([value, jnp.zeros_like(value)], 2)
-        visible = jnp.concatenate([visible & kept, visible & ~kept], 3)
+def fused_attention(query: Array, key: Array, value: Array, visible: Array) -> Array:
+    """On bfloat16 [rows, heads, length, head_size], with `visible` [rows, 1, queries, keys]."""
     return _attend(*(x.swapaxes(1, 2) for x in (query, key, value)), visible).swapaxes(1, 2)
 
 

@@ -71,17 +71,16 @@ def supports(kernel: AttentionKernel, precision: Precision) -> bool:
 
 def _attention_kernel(spec: EncoderSpec, precision: Precision) -> AttentionKernel:
     """cuDNN only if asked for: tests/backend/test_fused_attention.py has yet to pass on a GPU."""
+    serves = supports("cudnn", precision) and spec.head_size in range(8, 129, 8)
     choice = (os.environ.get("BERT_JAX_ATTENTION") or "xla").lower()
     if choice not in get_args(AttentionKernel):
         raise unknown("BERT_JAX_ATTENTION", choice, get_args(AttentionKernel))
-    if choice == "xla":
-        return "xla"
-    if _cuda_capability() < 8 or precision != "bfloat16" or spec.head_size not in range(8, 129, 8):
+    if choice == "cudnn" and not serves:
         raise UserError(
             "BERT_JAX_ATTENTION=cudnn needs an NVIDIA GPU from the A100 on, bfloat16, and heads whose size "
             "is a multiple of 8 up to 128. Unset it."
         )
-    return "cudnn"
+    return "cudnn" if choice == "cudnn" else "xla"
 
 
 def is_deterministic() -> bool:
@@ -132,10 +131,9 @@ def token_bytes(spec: EncoderSpec, longest: int, backend: Backend) -> int:
     scores = spec.num_heads * min(2 * longest, 1024)
     if backend.activation_type == "float32":
         per_layer = 48 * spec.hidden_size + 16 * spec.mlp_size + 12 * scores
-    elif backend.attention == "xla":
-        per_layer = 32 * spec.hidden_size + 6 * spec.mlp_size + 8 * scores
     else:
-        per_layer = 32 * spec.hidden_size + 6 * spec.mlp_size + 4 * scores * (spec.attention_dropout > 0)
+        per_score = 8 * (backend.attention == "xla" or spec.attention_dropout > 0)
+        per_layer = 32 * spec.hidden_size + 6 * spec.mlp_size + per_score * scores
     return spec.num_layers * per_layer + 4 * spec.vocab_size
 
 

@@ -15,6 +15,7 @@ from bert_jax.backend import Backend
 from bert_jax.backend.attention import TokenLayout
 from bert_jax.backend.dense import Dense
 from bert_jax.backend.dropout import dropout, fold_in
+from bert_jax.backend.narrow import NarrowLayerNorm, widened
 from bert_jax.backend.weights import normal_param
 from bert_jax.config.pieces import broken, call_with, resolve
 from bert_jax.config.spec import EncoderSpec
@@ -77,18 +78,23 @@ class Block(nn.Module):
         keys = None if layout.dropout_keys is None else layout.dropout_keys.ravel()
 
         def norm(name: str, x: Array) -> Array:
+            if spec.norm == "layer" and self.backend.activation_type == "bfloat16":
+                return NarrowLayerNorm(spec.norm_eps, spec.norm_bias, not pre_norm, name=name)(x)
             return normalize(spec, name, x).astype(self.backend.activation_type)
+
+        def branch(name: str, h: Array) -> Array:
+            return dropout(widened(h), spec.dropout, keys, f"{self.index}/{name}")
 
         already_normed = self.index == 0 and spec.embedding_norm and spec.embedding_width == spec.hidden_size
         h = norm("attention_norm", x) if pre_norm and not already_normed else x
         h, probabilities = self._attend(h, layout, keep, with_map)
         if keep is not None:
             x, keys = x[keep], None if keys is None else keys[keep]
-        x += dropout(h.astype(jnp.float32), spec.dropout, keys, f"{self.index}/attention_out")
+        x += branch("attention_out", h)
         x = x if pre_norm else norm("attention_norm", x)
 
         h = _same_shape(self._sublayer("mlp", Mlp), norm("mlp_norm", x) if pre_norm else x)
-        x += dropout(h.astype(jnp.float32), spec.dropout, keys, f"{self.index}/mlp_out")
+        x += branch("mlp_out", h)
         return x if pre_norm else norm("mlp_norm", x), probabilities
 
     @nn.nowrap

@@ -1,17 +1,21 @@
 """On a GPU (`make gpu`), these run cuDNN. Elsewhere JAX's plain attention stands in for its kernel."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import bert_jax
 from bert_jax.backend import Backend, fused_attention
 from bert_jax.backend.attention import Attention, TokenLayout
 from bert_jax.backend.hardware import detect_backend
 from bert_jax.config.spec import EncoderSpec
 from bert_jax.errors import UserError
+from bert_jax.models.bundle import save_bundle
+from tests.hub.toys import make_bundle
 
 ON_GPU = jax.default_backend() == "gpu"
 only_on_gpu = functools.partial(pytest.param, marks=pytest.mark.skipif(not ON_GPU, reason="needs a GPU"))
@@ -66,7 +70,7 @@ def pair(window, causal, dropout):
     return (
         functools.partial(
             output_and_gradients,
-            Attention(dropout, "test", Backend(precision, not ON_GPU, kernel)),
+            Attention(dropout, "test", Backend(precision, attention=kernel)),
             {"window": window, "causal": causal},
         )
         for precision, kernel in [("bfloat16", "cudnn"), ("float32", "xla")]
@@ -74,29 +78,41 @@ def pair(window, causal, dropout):
 
 
 @pytest.mark.parametrize(
-    ("length", "head_size", "window", "causal", "dropout"),
+    ("length", "head_size", "window", "causal"),
     [
-        (40, 32, 0, True, 0.2),
-        (520, 32, 3, False, 0.2),
-        only_on_gpu(16, 32, 0, False, 0),
-        only_on_gpu(128, 64, 0, False, 0.1),
-        only_on_gpu(232, 64, 0, False, 0),
-        only_on_gpu(232, 64, 2, False, 0),
-        only_on_gpu(384, 64, 20, True, 0),
-        only_on_gpu(512, 64, 0, False, 0.1),
-        only_on_gpu(1024, 64, 64, False, 0),
-        only_on_gpu(1096, 64, 200, True, 0.1),
-        only_on_gpu(8192, 64, 0, False, 0),
+        (40, 32, 0, True),
+        (520, 32, 3, False),
+        only_on_gpu(16, 32, 0, False),
+        only_on_gpu(128, 64, 0, False),
+        only_on_gpu(232, 64, 0, False),
+        only_on_gpu(232, 64, 2, False),
+        only_on_gpu(384, 64, 20, True),
+        only_on_gpu(512, 64, 0, False),
+        only_on_gpu(1024, 64, 64, False),
+        only_on_gpu(1096, 64, 200, True),
+        only_on_gpu(8192, 64, 0, False),
     ],
 )
-def test_outputs_and_gradients_are_the_references(length, head_size, window, causal, dropout, kernel_calls):
-    fused, reference = pair(window, causal, dropout)
+def test_outputs_and_gradients_are_the_references(length, head_size, window, causal, kernel_calls):
+    fused, reference = pair(window, causal, 0)
     given = inputs(length, head_size)
     assert_close(jax.jit(fused)(*given), jax.jit(reference)(*given))
     assert kernel_calls
 
 
-@pytest.mark.parametrize("dropout", [0, only_on_gpu(0.1)])
+@pytest.mark.parametrize(
+    ("length", "window", "causal"), [(40, 0, True), (88, 3, False), only_on_gpu(512, 0, False)]
+)
+def test_dropout_is_the_references_and_stores_no_float32_scores(length, window, causal, kernel_calls):
+    ours, reference = pair(window, causal, 0.2)
+    given = inputs(length, 32)
+    assert_close(jax.jit(ours)(*given), jax.jit(reference)(*given))
+    assert not kernel_calls
+    products = re.findall(r"dot_general.* -> tensor<\S*x(\w+)>", jax.jit(ours).lower(*given).as_text())
+    assert set(products) == {"bf16"}
+
+
+@pytest.mark.parametrize("dropout", [0, 0.1])
 def test_runs_under_vmap_stay_apart(dropout):
     fused, reference = pair(0, False, dropout)
     first, second = (
@@ -113,3 +129,11 @@ def test_cudnn_is_refused_where_it_would_compute_something_else(monkeypatch):
     monkeypatch.setenv("BERT_JAX_ATTENTION", "cudnn")
     with pytest.raises(UserError, match="bfloat16"):
         detect_backend(EncoderSpec(), "float32")
+
+
+def test_a_model_loads_and_exports_under_cudnn(monkeypatch, tmp_path):
+    save_bundle(make_bundle("bert-tiny", hidden_size=32, num_heads=2), tmp_path / "saved")
+    monkeypatch.setenv("BERT_JAX_ATTENTION", "cudnn")
+    monkeypatch.setattr("bert_jax.backend.hardware._cuda_capability", lambda: 9.0)
+    bert_jax.load(tmp_path / "saved", precision="bfloat16").export(tmp_path / "exported")
+    assert bert_jax.load(tmp_path / "exported", precision="bfloat16").module.backend.attention == "cudnn"
