@@ -35,7 +35,7 @@ def run(study: Any, out: PathLike | None = None, **options: Any) -> "Results":
     those of the command, as `studies.request.Request` lists them, with `settings` for --set.
     """
     from bert_jax.results.api import table
-    from bert_jax.results.running import run_in_stages
+    from bert_jax.results.running import run_study
     from bert_jax.studies.manifest import with_earlier_runs
 
     if options.get("dry_run"):
@@ -43,7 +43,7 @@ def run(study: Any, out: PathLike | None = None, **options: Any) -> "Results":
     with showing(), _one_study():
         launcher = _launcher(study, out, options)
         with _workers_skip_the_script():
-            return table(with_earlier_runs(run_in_stages(launcher, options.get("wait", True))))
+            return table(with_earlier_runs(run_study(launcher, options.get("wait", True))))
 
 
 def dry_run(study: Any, out: PathLike | None = None, **options: Any) -> str:

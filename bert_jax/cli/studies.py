@@ -60,7 +60,7 @@ def run(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Run every arm and seed of a study that is not finished, then print its table."""
-    from bert_jax.results.running import forecast_study, run_in_stages
+    from bert_jax.results.running import forecast_study, run_study
     from bert_jax.studies.loading import load_study
     from bert_jax.studies.manifest import read_manifest, with_earlier_runs
     from bert_jax.studies.request import Request
@@ -94,7 +94,7 @@ def run(
     if dry_run:
         print(printable(forecast_study(launcher)))
         return
-    manifest = run_in_stages(launcher, wait)
+    manifest = run_study(launcher, wait)
     if not wait:
         status(manifest)
         return

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 _GOES_ON = "When these jobs have ended, repeat the command: their results decide what runs next."
 
 
-def run_in_stages(launcher: Launcher, wait: bool = True) -> Path:
+def run_study(launcher: Launcher, wait: bool = True) -> Path:
     """Returns the last stage's manifest. Without `wait`, that is the first stage with jobs left."""
     planner = launcher.planner
     if points := stages.point_names(planner.study):

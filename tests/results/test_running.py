@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bert_jax.results.api import table
-from bert_jax.results.running import run_in_stages
+from bert_jax.results.running import run_study
 from bert_jax.studies.launcher import Launcher
 from bert_jax.studies.loading import load_study
 from bert_jax.studies.manifest import write_manifest
@@ -45,7 +45,7 @@ def run(tmp_path, monkeypatch):
         monkeypatch.setattr(Launcher, "launch", launch)
         (tmp_path / "mine.py").write_text(STUDY.format(more=more))
         study = load_study("mine.py", "demo")
-        run_in_stages(Launcher(Planner(study, study, tmp_path / "out")), wait)
+        run_study(Launcher(Planner(study, study, tmp_path / "out")), wait)
         return {row.arm: row for row in table("out").rows if row.metric == "mlm_loss"}, launched
 
     return run
