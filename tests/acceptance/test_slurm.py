@@ -85,7 +85,7 @@ def test_a_job_whose_gpu_jax_does_not_see_stops_at_once(tmp_path):
 
 def test_a_study_is_submitted_from_inside_an_allocation(tmp_path):
     home = write_toy_study(tmp_path)
-    (home / "cluster.toml").write_text('cpus = 1\ntime = 30\nsetup = ["env > inherited"]\n')
+    (home / "cluster.toml").write_text('cpus = 1\ntime = 30\nsetup = ["env | grep ^SLURM_ > inherited"]\n')
     inside = ["srun", "--cpus-per-task=1", "--cpu-bind=mask_cpu:1", *LAUNCH]
     done = launch(home, *RUN, "--tasks=", "--slurm", "cluster.toml", program=inside)
     assert done.returncode == 0 and "mlm_loss" in done.stdout, done.stderr
