@@ -17,6 +17,7 @@ import pytest
 import bert_jax
 from bert_jax.cli import app
 from bert_jax.errors import Interrupted, UserError
+from bert_jax.training import checkpoints
 from bert_jax.training.monitor import Monitor
 from tests.corpora import TINY_RUN
 
@@ -95,7 +96,10 @@ def _do(job):
         if step == 5 and fault in ("SIGTERM", "SIGKILL"):
             os.kill(os.getpid(), getattr(signal, fault))
 
-    with mock.patch.object(Monitor, "show", faulty):
+    disk = (
+        mock.Mock(side_effect=PermissionError("read-only")) if fault == "disk" else checkpoints._save_arrays
+    )
+    with mock.patch.object(Monitor, "show", faulty), mock.patch.object(checkpoints, "_save_arrays", disk):
         try:
             if "arguments" in job:
                 return _printed(**job)
@@ -114,12 +118,13 @@ def _printed(folder, arguments):
 
 
 def _join_as_a_pod(*, initialize=jax.distributed.initialize, **options):
-    """There, the devices number the hosts in another order than the coordinator does."""
+    """There, the devices number the hosts in another order than the coordinator does, and lie interleaved."""
     initialize(**options)
     state = jax._src.distributed.global_state
     with mock.patch.object(state, "process_id", (state.process_id + 1) % state.num_processes):
-        jax.devices()
+        devices, each = jax.devices(), jax.local_device_count()
     assert jax.process_index() != state.process_id
+    jax.devices = lambda: [device for first in range(each) for device in devices[first::each]]
 
 
 if __name__ == "__main__":

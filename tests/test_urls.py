@@ -40,6 +40,7 @@ def nothing_is_written(tmp_path, monkeypatch):
         f"export {URL} --out exported",
         f"doctor --folder {URL}",
         f"status {URL}",
+        f"table {URL}",
     ],
 )
 def test_commands_refuse_one_and_give_a_remedy(line):
@@ -61,6 +62,7 @@ def launch_study():
         lambda: export(make_bundle("bert-tiny"), URL),
         lambda: write_json(Path(URL, "any.json"), {}),
         launch_study,
+        lambda: bert_jax.run("rates.py", URL),
     ],
 )
 def test_so_does_python(call):

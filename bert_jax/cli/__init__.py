@@ -24,8 +24,9 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**options: Any) -> None:
         for value in options.values():
-            if isinstance(value, Path):
-                refuse_url(value)
+            for each in value if isinstance(value, list) else [value]:
+                if isinstance(each, Path):
+                    refuse_url(each)
         try:
             command(**options)
         except Interrupted as stop:

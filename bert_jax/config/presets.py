@@ -110,7 +110,13 @@ _MODERNBERT_NOTE = (
     "it has AdamW for StableAdamW, BERT's initial weights, no dropout, one batch size and no long-context "
     "phase. Its default rate, weight decay, and shares of warm-up and decay are for short, small runs."
 )
+_BERT_NOTE = (
+    "by default its GELU is exact and a tenth of its steps warm up, and Adam corrects its bias. "
+    "The paper has the tanh form, and a hundredth of 1,000,000 steps of 256 sequences."
+)
 _UNLIKE_PAPERS = {
+    "bert-base": _BERT_NOTE,
+    "bert-large": _BERT_NOTE,
     "roberta-base": _ROBERTA_NOTE.format("6e-4"),
     "roberta-large": _ROBERTA_NOTE.format("4e-4"),
     "modernbert-base": f"{_MODERNBERT_NOTE} The paper has 8e-4 for steps of 4,608 × 1,024 tokens.",
@@ -118,9 +124,11 @@ _UNLIKE_PAPERS = {
 }
 
 
-def preset_notes(names: Iterable[str]) -> list[str]:
+def preset_notes(names: Iterable[str], scale: str) -> list[str]:
     """For a table: where those that bear a published model's name depart from its recipe."""
-    unlike = filter(_UNLIKE_PAPERS.__contains__, dict.fromkeys(names))
+    unlike = [name for name in dict.fromkeys(names) if name in _UNLIKE_PAPERS]
+    if scale == "paper":  # it sets BERT's recipe, and has notes of its own
+        unlike = [name for name in unlike if not name.startswith("bert-")]
     return [f"The preset {name} is unlike its paper: {_UNLIKE_PAPERS[name]}" for name in unlike]
 
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -103,20 +103,35 @@ def _worst_error(found: Params, exact: Params) -> float:
 
 
 def check_checkpoint(folder: Path) -> Check:
-    """From the devices to the folder, and back on every host."""
+    """From the devices to the folder, and back on every host. If one host fails, all report it."""
     objective = objective_of(_CHECKED, None)
     step, params = JitStep(objective, Optimizer.of(_CHECKED.train)), init_params(objective.model, 0)
     saved: State = step.fetch(step.initial_state(params))
-    try:
-        (checkpoints := Checkpoints(folder)).save(1, saved, {})
+    checkpoints = Checkpoints(folder)
+
+    def save() -> None:
+        checkpoints.save(1, saved, {})
         checkpoints.wait()
+
+    def restore() -> None:
         found = checkpoints.restore(lambda: saved)
-    except OSError as error:
-        return Check("checkpoint", False, f"{type(error).__name__}: {error}")
-    same = found is not None and jax.tree.all(
-        jax.tree.map(np.array_equal, saved, step.fetch(step.place(found[0])))
-    )
-    return Check("checkpoint", same, "restored bit for bit" if same else "it did not come back as saved")
+        back = found and step.fetch(step.place(found[0]))
+        if back is None or not jax.tree.all(jax.tree.map(np.array_equal, saved, back)):
+            raise ValueError("it did not come back as saved")
+
+    for action in (save, restore):
+        for host, fault in enumerate(hosts.gather(_fault_of(action))):
+            if fault:
+                return Check("checkpoint", False, f"process {host} could not {action.__name__} it. {fault}")
+    return Check("checkpoint", True, "restored bit for bit")
+
+
+def _fault_of(action: Callable[[], None]) -> str:
+    try:
+        action()
+    except Exception as error:  # Orbax's storage library raises a ValueError for a full disk
+        return f"{type(error).__name__}: {error}"
+    return ""
 
 
 def timed_config(model: str | None, settings: dict[str, Any]) -> tuple[str, PretrainConfig]:

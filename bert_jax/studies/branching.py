@@ -29,7 +29,7 @@ def branch_step(study: Study, plans: dict[str, PretrainSpec]) -> int | None:
     assert train.steps is not None
     if study.branch_at != DECAY:
         step = round(float(study.branch_at) * train.steps)
-    elif train.schedule == "wsd":
+    elif train.schedule in ("wsd", "wsd-sqrt"):
         step = train.steps - round(train.decay * train.steps)
     else:
         raise UserError(

@@ -50,7 +50,7 @@ def write_manifest(planner: Planner, cells: list[Cell], command: str = "") -> Pa
         return {name: list(map(relative, runs)) for name, runs in tasks.items()}
 
     files, notes = defining_files(planner, cells, command), [task.note for task in study.tasks.values()]
-    notes += preset_notes(cell.pretrain.model for cell in cells if cell.pretrain)
+    notes += preset_notes((cell.pretrain.model for cell in cells if cell.pretrain), study.scale)
     control = next((cell.arm for cell in cells if cell.arm in CONTROLS), CONTROL)
 
     def claimed(claim: dict[str, Any]) -> dict[str, Any]:

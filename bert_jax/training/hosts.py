@@ -164,7 +164,13 @@ def joined() -> contextlib.AbstractContextManager[None]:
         # A host that finds a program in its own cache would leave the others waiting for its share.
         if _SHARED_AUTOTUNING not in (flags := os.environ.get("XLA_FLAGS", "")):
             os.environ["XLA_FLAGS"] = f"{flags} {_SHARED_AUTOTUNING}=false".strip()
-        jax.distributed.initialize(**options)
+        try:
+            jax.distributed.initialize(**options)
+        except ValueError as error:
+            raise UserError(
+                f"JAX found no pod or job to join ({error}). Unset BERT_JAX_COORDINATOR, or set it to the "
+                "host:port of process 0, with BERT_JAX_PROCESSES and BERT_JAX_PROCESS_ID."
+            ) from None
     if not jax.distributed.is_initialized():
         return contextlib.nullcontext()
     from jax._src.distributed import global_state as state  # JAX has no public name for the client
@@ -181,14 +187,19 @@ def joined() -> contextlib.AbstractContextManager[None]:
 def joining_options(environment: Mapping[str, str]) -> dict[str, Any] | None:
     """The arguments of `jax.distributed.initialize`, or None for a process on its own."""
     address = environment.get("BERT_JAX_COORDINATOR")
-    if address == "auto":
-        return dict(_PARTING)
     count, index, devices = (
         environment.get(f"BERT_JAX_{name}", "").strip()
         for name in ("PROCESSES", "PROCESS_ID", "LOCAL_DEVICES")
     )
     if not address and count in ("", "1"):
         return None
+    ids = devices.replace(",", " ").split()
+    if not all(map(str.isdecimal, ids)):
+        raise UserError(f"BERT_JAX_LOCAL_DEVICES must be ids such as 0,1, not {devices!r}.")
+    # With auto too: under Slurm or MPI, JAX would give each process a single GPU.
+    shared = _PARTING | {"local_device_ids": [int(each) for each in ids] or None}
+    if address == "auto":
+        return shared
     host, _, port = (address or "").rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 65536):
         raise UserError(f"BERT_JAX_COORDINATOR must be the host:port of process 0, or auto, not {address!r}.")
@@ -197,14 +208,10 @@ def joining_options(environment: Mapping[str, str]) -> dict[str, Any] | None:
             "BERT_JAX_PROCESSES must be the number of processes and BERT_JAX_PROCESS_ID this one's, "
             f"counted from 0, not {count!r} and {index!r}."
         )
-    ids = devices.replace(",", " ").split()
-    if not all(map(str.isdecimal, ids)):
-        raise UserError(f"BERT_JAX_LOCAL_DEVICES must be ids such as 0,1, not {devices!r}.")
-    return _PARTING | {
+    return shared | {
         "coordinator_address": address,
         "coordinator_bind_address": address if host in _LOOPBACK else None,
         "num_processes": int(count),
         "process_id": int(index),
-        "local_device_ids": [int(each) for each in ids] or None,
         "cluster_detection_method": "deactivate",
     }

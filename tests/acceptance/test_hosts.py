@@ -69,6 +69,25 @@ def test_doctor_on_three_hosts(tmp_path):
         assert report["hosts"] == 3 and [check["passed"] for check in report["checks"]] == [True] * 3
 
 
+def test_all_hosts_report_a_checkpoint_that_one_could_not_save(tmp_path):
+    small = "--model=bert-tiny", "--set=tokenizer.vocab_size=64", "--set=data.max_length=8"
+    job = command(tmp_path, "doctor", *small, host1="disk")  # JAX numbers that host 0
+    for text in run({"job": job}, tmp_path, devices=1)["job"]:
+        assert "checkpoint: process 0 could not save it" in text and "1 of 3 checks failed" in text
+
+
+def test_arms_branch_and_score_snapshots_on_two_hosts_as_on_one(tmp_path):
+    settings = {"train.steps": 12, "model.num_layers": 1, "train.snapshot_every": 4, "train.log_every": 1}
+    home = write_toy_study(tmp_path, **settings)
+    arguments = "run", "rates.py", "--seeds=1", "--branch-at=0.5", "--precision=float32", "--together=1"
+    for out, processes in ("pod", 2), ("one", 1):
+        run({"job": command(home, *arguments, f"--out={out}")}, home, processes)
+    there, here = (sorted(x.parent for x in home.glob(f"{out}/*/*/result.json")) for out in ("pod", "one"))
+    assert [x.name for x in there] == [x.name for x in here] and any("step8" in x.name for x in there)
+    (branch,) = home.glob("pod/pretrain/fast-*")
+    assert_same_losses(branch, home / "one/pretrain" / branch.name)
+
+
 def test_a_study_that_goes_by_its_results_on_three_hosts(tmp_path):
     """It times its arms, may add seeds, and scores without training. Then some of its runs diverge."""
     home = write_toy_study(tmp_path, documents=200, **{"train.steps": 6, "model.num_layers": 1})

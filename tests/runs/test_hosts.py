@@ -1,3 +1,4 @@
+import functools
 import os
 import sys
 
@@ -79,6 +80,23 @@ def test_explicit_settings_never_ask_a_cluster():
     for name, value in [("COORDINATOR", ""), ("PROCESSES", ""), ("PROCESS_ID", "2"), ("LOCAL_DEVICES", "a")]:
         with pytest.raises(UserError, match=f"BERT_JAX_{name}"):
             joining_options(given | {f"BERT_JAX_{name}": value})
+
+
+def test_auto_keeps_the_gpus_that_were_named():
+    options = joining_options({"BERT_JAX_COORDINATOR": "auto", "BERT_JAX_LOCAL_DEVICES": "0,1"})
+    assert options["local_device_ids"] == [0, 1] and "coordinator_address" not in options
+
+
+def test_auto_without_a_cluster_gives_a_remedy(monkeypatch):
+    undetected = functools.partial(
+        jax._src.distributed.State().initialize, cluster_detection_method="deactivate"
+    )
+    monkeypatch.setattr(jax.distributed, "initialize", undetected)
+    monkeypatch.setenv("BERT_JAX_COORDINATOR", "auto")
+    monkeypatch.setenv("XLA_FLAGS", "")
+    monkeypatch.delenv("JAX_COORDINATOR_ADDRESS", raising=False)
+    with pytest.raises(UserError, match=r"no pod or job to join.*Unset BERT_JAX_COORDINATOR"):
+        hosts.joined()
 
 
 def test_a_host_that_sees_a_pod_and_has_not_joined_it_trains_nothing(corpus, tmp_path, monkeypatch):

@@ -88,6 +88,22 @@ def test_presets_follow_their_papers_or_the_tables_notes_say_how_not(tmp_path):
     assert all(words in notes for words in ("roberta-base", "6e-4", "4e-4", "modernbert-base", "8e-4"))
 
 
+@pytest.mark.parametrize(("scale", "is_noted"), [("small", True), ("paper", False)])
+def test_berts_preset_has_a_note_where_the_scale_does_not_set_its_recipe(tmp_path, scale, is_noted):
+    study = replace(
+        load_study("objectives", scale), arms={"bert": {"preset": "bert-base"}}, tasks={}, claims=()
+    )
+    planner = planner_of(replace(study, pretrain={"train.steps": 1}), tmp_path)
+    notes = read_manifest(write_manifest(planner, planner.cells()))[0]["notes"]
+    assert any("bert-base is unlike its paper" in note for note in notes) == is_noted
+
+
+def test_modernberts_arms_can_branch_before_its_decay(tmp_path):
+    study = replace(load_study("masking-rate", "demo"), model="modernbert-tiny", branch_at="decay", tasks={})
+    branch = planner_of(study, tmp_path).cells()[1].pretrain
+    assert branch.config.train.schedule == "wsd-sqrt" and branch.branch.step == 490  # of 700
+
+
 def test_the_ladder_climbs_from_bert_to_the_fast_preset(tmp_path):
     ladder = load_study("ladder", "demo")
     rungs = [flatten(config) for config in pretraining(ladder, tmp_path).values()]
