@@ -25,6 +25,7 @@ from bert_jax.runs.pretrain_plan import PretrainSpec
 from bert_jax.training import batches, checkpoints, loop
 from bert_jax.training.monitor import Monitor
 from bert_jax.training.parallel import JitStep
+from bert_jax.training.signals import StopRequest
 from tests.corpora import write_stories
 from tests.hosts import SETTINGS, assert_same_losses, losses
 
@@ -110,7 +111,7 @@ def test_a_signal_saves_the_step_in_hand(
     assert [event.step for event in events] == list(range(1, 13))
 
 
-@pytest.mark.parametrize(("owner", "name"), [(pretrain, "heldout_metrics"), (Monitor, "close")])
+@pytest.mark.parametrize(("owner", "name"), [(pretrain, "heldout_metrics"), (StopRequest, "__exit__")])
 def test_a_signal_at_the_very_end_is_not_lost(run, unfinished, monkeypatch, owner, name):
     shutil.rmtree(unfinished / "checkpoints/12")
     before(monkeypatch, owner, name, lambda *_: signal.raise_signal(signal.SIGTERM))
