@@ -28,7 +28,7 @@ def lower_and_check(preset, platform, settings):
 
     (state, batch, _), _ = lowered.in_tree.unflatten(lowered.in_avals)
     assert batch.tokens.shape[1] == 8 and batch.tokens.size >= train.batch_size * config.data.max_length
-    mesh = jax.sharding.AbstractMesh((8,), ("devices",))
+    mesh = jax.sharding.AbstractMesh((8,), ("devices",), (jax.sharding.AxisType.Auto,))
     arrays = jax.tree.leaves(state)
     parts = [
         each.shard_shape(x.shape) for each, x in zip(lowered.in_shardings_jax(mesh), arrays, strict=False)

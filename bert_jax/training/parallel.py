@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import jax_utils
 from jax.experimental import multihost_utils
-from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from bert_jax.backend import Params
 from bert_jax.backend.hardware import compiler_options, detect_backend, is_cpu, shard_costs, token_bytes
@@ -57,8 +57,9 @@ class JitStep:
 
     def __init__(self, objective: Loss, optimizer: Optimizer, absent_devices: int = 0) -> None:
         """With `absent_devices`, the step can only be lowered, for that many."""
+        axes = (_AXIS,), (AxisType.Auto,)  # the default type differs among meshes and releases
         self.mesh: Any = (
-            AbstractMesh((absent_devices,), (_AXIS,)) if absent_devices else Mesh(jax.devices(), (_AXIS,))
+            AbstractMesh((absent_devices,), *axes) if absent_devices else Mesh(jax.devices(), *axes)
         )
         self.devices = self.mesh.size
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
