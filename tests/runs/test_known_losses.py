@@ -10,13 +10,15 @@ FILES = Path(__file__).parents[1] / "released" / "files"
 TOY = {"model.hidden_size": 16, "model.num_heads": 2, "model.mlp_size": 32, "model.num_layers": 2}
 RUN = {"train.steps": 12, "train.batch_size": 8, "precision": "float32", "seed": 3}
 PRETRAINING = TOY | RUN | {"data.max_length": 32, "heldout.max_tokens": 512, "train.learning_rate": 1e-2}
+# The changelog's settings for the presets as they were then.
+ROBERTA, MODERNBERT = {"train.clip_norm": 1.0}, {"train.schedule": "wsd"}
 # ModernBERT under Muon, with narrow windows: the first release's fast recipe.
-FAST = {"train.optimizer": "muon", "model.windows": (2, 0), "model.rope_theta": 10_000.0}
+FAST = MODERNBERT | {"train.optimizer": "muon", "model.windows": (2, 0), "model.rope_theta": 10_000.0}
 
 KNOWN = {
     "bert": ("bert-tiny", {}, [3.75919, 3.78082]),
-    "roberta": ("roberta-tiny", {}, [3.85782, 3.86956]),
-    "modernbert": ("modernbert-tiny", {}, [3.64848, 3.68375]),
+    "roberta": ("roberta-tiny", ROBERTA, [3.85782, 3.86956]),
+    "modernbert": ("modernbert-tiny", MODERNBERT, [3.64848, 3.68375]),
     "fast": ("modernbert-tiny", FAST, [3.71859, 3.90666]),
 }
 
