@@ -78,7 +78,7 @@ def _demo(study: Any) -> None:
     folder = demo_folder()
     study.model, study.corpus = "fast-tiny", folder / "corpus.jsonl"
     study.pretrain.data.update(max_length=64, heldout_fraction=0.06)
-    study.pretrain.train.update(batch_size=16, steps=700)
+    study.pretrain.train.update(batch_size=16, steps=450)
     study.pretrain.heldout.max_tokens = 32_768
     study.seeds = 5
     eras = {"train": folder / "era-train.jsonl", "dev": folder / "era-test.jsonl"}
