@@ -1,14 +1,16 @@
 """Writes a study's archive: its list of runs, their records, its table and the files that defined it."""
 
+import re
 import shutil
 from pathlib import Path
 
+from bert_jax.cache import cache_dir
 from bert_jax.errors import UserError
 from bert_jax.outputs import writing_output
 from bert_jax.results.api import table
 from bert_jax.storage import atomic, remove, write_json
-from bert_jax.studies.archives import is_archive, pack_runs
-from bert_jax.studies.keeping import DEFINITION
+from bert_jax.studies.archives import RUNS, is_archive, pack_runs
+from bert_jax.studies.keeping import DEFINITION, GUIDE
 from bert_jax.studies.manifest import MANIFEST, read_manifest
 from bert_jax.studies.status import entries, state_of
 
@@ -29,4 +31,16 @@ def write_archive(study: Path, out: Path, overwrite: bool) -> None:
         (draft / "table.md").write_text(table(study).format("markdown") + "\n", encoding="utf-8")
         if (study / DEFINITION).is_dir():
             shutil.copytree(study / DEFINITION, draft / DEFINITION)
+        for name in (MANIFEST, RUNS, "table.md", f"{DEFINITION}/{GUIDE}"):
+            if (path := draft / name).is_file():
+                path.write_text(_portable(path.read_text(encoding="utf-8"), study), encoding="utf-8")
         remove(out)
+
+
+def _portable(text: str, study: Path) -> str:
+    """Without this machine's layout, or its user's name: an archive is made to be published."""
+    study = study.resolve()
+    short = {Path.home(): "~/", Path.cwd(): "", cache_dir().resolve(): "cache/", study: f"{study.name}/"}
+    for folder in sorted(short.keys() - {Path("/")}, key=lambda folder: -len(folder.parts)):
+        text = re.sub(rf"(?<![\w/.~-]){re.escape(str(folder))}/", short[folder].replace("\\", r"\\"), text)
+    return text

@@ -11,7 +11,7 @@ from bert_jax.storage import atomic, checksum
 from bert_jax.studies.planning import Cell, Planner
 
 DEFINITION, HISTORY = "definition", "history"
-_GUIDE = "HOW_TO_RERUN.txt"
+GUIDE = "HOW_TO_RERUN.txt"
 
 
 def defining_files(planner: Planner, cells: list[Cell], command: str) -> dict[str, bytes]:
@@ -47,7 +47,7 @@ def defining_files(planner: Planner, cells: list[Cell], command: str) -> dict[st
         *(f"    {path}" for path in data),
     ]
     guide = "".join(printable(line) + "\n" for line in lines)
-    return {names[path]: content for path, content in sources.items()} | {_GUIDE: guide.encode()}
+    return {names[path]: content for path, content in sources.items()} | {GUIDE: guide.encode()}
 
 
 def keep(files: dict[str, bytes], out: Path, adds: bool) -> None:
@@ -60,7 +60,7 @@ def keep(files: dict[str, bytes], out: Path, adds: bool) -> None:
         if path.is_file():
             if (old := path.read_bytes()) == content:
                 continue
-            if name != _GUIDE:
+            if name != GUIDE:
                 (out / HISTORY / f"{checksum(path)}-{path.name}").write_bytes(old)
             elif adds:
                 content = old if content in old else b"\n".join([old, content])

@@ -3,6 +3,7 @@ import json
 import pytest
 
 import bert_jax
+from bert_jax.cache import cache_dir
 from bert_jax.errors import UserError
 from bert_jax.results.api import table
 from bert_jax.results.archive import write_archive
@@ -60,3 +61,17 @@ def test_a_damaged_archive_is_refused_by_its_line(study, tmp_path, line):
     (out / "runs.jsonl").write_text(line)
     with pytest.raises(UserError, match=r"runs\.jsonl:1"):
         table(out)
+
+
+def test_an_archive_does_not_give_away_the_machines_folders(study, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    paths = [
+        f"{study}/0-0/model",
+        f"{tmp_path}/texts/a.txt",
+        f"{cache_dir()}/demo/b.txt",
+        f"/mnt{tmp_path}/c",
+    ]
+    fakes.amend(study, "0-0", caveats=[" and ".join(paths)])
+    write_archive(study, out := tmp_path / "kept", overwrite=False)
+    short = f"study/0-0/model and ~/texts/a.txt and cache/demo/b.txt and /mnt{tmp_path}/c"
+    assert short in (out / "runs.jsonl").read_text()
