@@ -125,7 +125,8 @@ class Attention:
 
     def fused(self, query: Array, key: Array, value: Array, queries: TokenLayout, keys: TokenLayout) -> Array:
         """What `dense` computes without dropout or a bias."""
-        return fused_attention(*(x.astype(jnp.bfloat16) for x in (query, key, value)), queries.mask(keys))
+        query, key, value = (x.astype(jnp.bfloat16) for x in (query, key, value))
+        return fused_attention(query, key, value, queries.mask(keys))
 
     def _dropout_keys(self, heads: Array, queries: TokenLayout, keys: TokenLayout) -> Array | None:
         """[rows, heads, queries, keys]."""
