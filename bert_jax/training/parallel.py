@@ -25,7 +25,7 @@ from bert_jax.training.step import Loss, Metrics, State, StepInputs, train_step
 
 _AXIS = "devices"
 _BYTES_PER_WEIGHT = 20  # itself, two moments, a micro-batch's gradient and the step's
-# From jax 0.12 on, a GPU's limit is all of its memory, some of which CUDA's libraries take.
+# From jax 0.12 on, a GPU's limit may be all of its memory, some of which CUDA's libraries take.
 _USABLE_MEMORY = 0.9
 
 
