@@ -101,7 +101,7 @@ def test_berts_preset_has_a_note_where_the_scale_does_not_set_its_recipe(tmp_pat
 def test_modernberts_arms_can_branch_before_its_decay(tmp_path):
     study = replace(load_study("masking-rate", "demo"), model="modernbert-tiny", branch_at="decay", tasks={})
     branch = planner_of(study, tmp_path).cells()[1].pretrain
-    assert branch.config.train.schedule == "wsd-sqrt" and branch.branch.step == 490  # of 700
+    assert branch.config.train.schedule == "wsd-sqrt" and branch.branch.step == 315  # of 450
 
 
 def test_the_ladder_climbs_from_bert_to_the_fast_preset(tmp_path):

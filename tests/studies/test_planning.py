@@ -70,7 +70,7 @@ def test_equal_time_follows_the_measured_speeds(tmp_path):
         ["bert", *study.arms], 50
     )
     found = configs(study, tmp_path, whole, {"bert": 0.1, "+rotary": 0.05, "+muon=fast": 0.2})
-    assert (found["+rotary"].train.steps, found["+muon=fast"].train.steps) == (1400, 350)
+    assert (found["+rotary"].train.steps, found["+muon=fast"].train.steps) == (900, 225)
 
 
 def test_the_corpus_sample_follows_the_steps(tmp_path):
