@@ -32,7 +32,7 @@ lint: .venv/.dev
 
 PARITY ?= parity
 parity: .venv/.references
-	$(BIN)/pytest -q -m "$(PARITY)" $(PYTEST_FLAGS)
+	$(if $(QUICK),$(QUICKLY)) $(BIN)/pytest -q -m "$(PARITY)" $(PYTEST_FLAGS)
 
 acceptance: .venv/.dev
 	$(BIN)/pytest -v -m acceptance $(PYTEST_FLAGS)

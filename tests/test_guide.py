@@ -13,7 +13,8 @@ from tests.toy_study import write_animals
 
 GUIDE = (Path(__file__).parents[1] / "docs/guide.md").read_text()
 FEWER_STEPS = (
-    "--set train.steps=5 --set finetune.train.steps=5 --set model.num_layers=1 --set model.hidden_size=16"
+    "--set train.steps=5 --set finetune.train.steps=5 --set model.num_layers=1 --set model.hidden_size=16 "
+    "--set data.heldout_fraction=0.005 --set heldout.max_tokens=1024"
 )
 
 

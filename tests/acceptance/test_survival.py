@@ -24,10 +24,8 @@ STAGES = {
 }
 
 
-@pytest.mark.parametrize(
-    "kills", [pytest.param(3, marks=pytest.mark.system), pytest.param(20, marks=pytest.mark.acceptance)]
-)
-def test_a_study_killed_again_and_again_ends_with_the_same_table(tmp_path, kills):
+@pytest.mark.acceptance  # tests/cli/test_studies.py kills a study once
+def test_a_study_killed_again_and_again_ends_with_the_same_table(tmp_path, kills=20):
     size = {"documents": 1000 * kills, "train.steps": 10 * kills, "train.checkpoint_every": 5}
     calm, stormy = (write_toy_study(tmp_path / name, **size) for name in ("calm", "stormy"))
     run = [*RUN, "--seeds", 1 + kills // 10]

@@ -19,6 +19,11 @@ from tests.corpora import TINY_RUN, write_stories
 from tests.toy_study import write_animals
 
 STUDIES = list(bundled_studies())
+MANY_MODELS = ("ladder", "model-size")  # each architecture is compiled
+
+
+def _suite(slow):
+    return pytest.mark.acceptance if slow else pytest.mark.system
 
 
 def planner_of(study, out, **overrides):
@@ -112,8 +117,7 @@ def test_the_ladder_climbs_from_bert_to_the_fast_preset(tmp_path):
     assert all(lower != upper for lower, upper in itertools.pairwise(rungs))
 
 
-@pytest.mark.system
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", [pytest.param(x, marks=_suite(x in MANY_MODELS)) for x in STUDIES])
 def test_every_study_runs_at_toy_size(name, tmp_path):
     task = Downstream("classify", str(write_animals(tmp_path / "animals.csv")), settings={"train.steps": 2})
     corpus = (str(write_stories(tmp_path / "stories.jsonl")),)
@@ -135,10 +139,8 @@ def test_every_study_runs_at_toy_size(name, tmp_path):
         study.arms["distilled"]["teacher"] = str(start)
     if name == "ladder-time":  # the ladder has all of its arms
         study = replace(study, arms=dict(list(study.arms.items())[:2]))
-    if name in ("ladder", "model-size"):  # each architecture would compile twice more
-        toy["tasks"] = {}
-    rows, metric = build_table([run(study, "out")]).rows, "animal/accuracy" if toy["tasks"] else "mlm_loss"
-    assert {row.arm for row in rows if row.metric == metric and row.n == 1} >= study.arms.keys()
+    rows = build_table([run(study, "out")]).rows
+    assert {row.arm for row in rows if row.metric == "animal/accuracy" and row.n == 1} >= study.arms.keys()
 
 
 @pytest.mark.parametrize("scale", ["small", "paper"])
