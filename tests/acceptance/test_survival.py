@@ -25,16 +25,15 @@ STAGES = {
 
 
 @pytest.mark.acceptance  # tests/cli/test_studies.py kills a study once
-def test_a_study_killed_again_and_again_ends_with_the_same_table(tmp_path, kills=20):
-    size = {"documents": 1000 * kills, "train.steps": 10 * kills, "train.checkpoint_every": 5}
+def test_a_study_killed_again_and_again_ends_with_the_same_table(tmp_path):
+    size = {"documents": 20_000, "train.steps": 200, "train.checkpoint_every": 5}
     calm, stormy = (write_toy_study(tmp_path / name, **size) for name in ("calm", "stormy"))
-    run = [*RUN, "--seeds", 1 + kills // 10]
+    run = [*RUN, "--seeds", 6]  # so many that the study outlasts all the kills
     undisturbed = launch(calm, *run, BERT_JAX_CACHE=calm / "cache")
     rng, hit = random.Random(0), collections.Counter()
     # Few of the last two, since the study gets a run further before each.
     later = ["training", "saving a checkpoint"] * 7 + ["saving a model", "fine-tuning"] * 2
-    stages = ["preparing"] * (1 + kills // 20)
-    for stage in stages + rng.sample(later, kills - len(stages)):
+    for stage in ["preparing"] * 2 + rng.sample(later, len(later)):
 
         def seen(stage=stage):
             return {(path, path.stat().st_mtime_ns) for path in stormy.glob(STAGES[stage]) if path.exists()}
