@@ -60,7 +60,7 @@ _MODERNBERT = {
 }
 
 
-def _fast(layers: int, width: int, vocab_size: int, learning_rate: float) -> dict[str, Any]:
+def _plain_fast(layers: int, width: int, vocab_size: int, learning_rate: float) -> dict[str, Any]:
     """ModernBERT under Muon, with a start that leaves the word-frequency plateau at once."""
     return (
         _MODERNBERT
@@ -83,6 +83,16 @@ def _fast(layers: int, width: int, vocab_size: int, learning_rate: float) -> dic
     )
 
 
+def _fast(layers: int, width: int, vocab_size: int, learning_rate: float) -> dict[str, Any]:
+    """The speedrun's recipe, which also learns to compare two texts from its first steps."""
+    return _plain_fast(layers, width, vocab_size, learning_rate) | {
+        "model.num_heads": max(4, width // 64),
+        "model.rope_theta": 1e6,  # leaves half of each head to compare tokens at any distance
+        "model.init": "matching",
+        "objective": "overlap",
+    }
+
+
 PRESETS: dict[str, dict[str, Any]] = {
     "bert-tiny": _BERT | _size(2, 128) | {"train.learning_rate": 1e-3},
     "bert-mini": _BERT | _size(4, 256) | {"train.learning_rate": 5e-4},
@@ -96,6 +106,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "modernbert-tiny": _MODERNBERT | _size(3, 128, mlp=192) | {"train.learning_rate": 1e-3},
     "modernbert-base": _MODERNBERT | _size(22, 768, mlp=1152) | {"train.learning_rate": 2e-4},
     "modernbert-large": _MODERNBERT | _size(28, 1024, mlp=2624),
+    "fast-demo": _plain_fast(2, 128, vocab_size=2048, learning_rate=5e-3),
     "fast-tiny": _fast(2, 128, vocab_size=2048, learning_rate=5e-3),
     "fast-mini": _fast(4, 256, vocab_size=8192, learning_rate=4e-3),
     "fast-small": _fast(6, 512, vocab_size=16384, learning_rate=2e-3),

@@ -9,6 +9,7 @@ from bert_jax.errors import UserError
 
 PrecisionChoice = Literal["auto", "float32", "bfloat16"]
 InputFormat = Literal["segment-pair", "sentence-pair", "consecutive-pair", "full-sentences", "doc-sentences"]
+ObjectiveName = Literal["mlm", "overlap", "next-token", "sentence-order", "electra", "distillation"]
 Layout = Literal["auto", "sentences", "paragraphs", "wrapped", "lines", "files"]
 Numbers = tuple[tuple[str, float], ...]  # by name; each is set on its own, as in options.temperature=2
 SHORTEST_LENGTH = 8
@@ -138,7 +139,7 @@ class PretrainConfig:
     seed: int = 0
     precision: PrecisionChoice = "auto"
     code: tuple[str, ...] = ()  # the files with the own pieces of a model that is loaded
-    objective: Literal["mlm", "next-token", "sentence-order", "electra", "distillation"] | Reference = "mlm"
+    objective: ObjectiveName | Reference = "mlm"
     options: Numbers = ()  # the objective's own
     teacher: str | None = None  # a model, for an objective that needs one
     nsp: bool = True
@@ -156,7 +157,7 @@ class PretrainConfig:
                 f"The NSP loss needs pairs, and data.format={self.data.format} has none. "
                 "Set nsp=false, or data.format=segment-pair."
             )
-        if self.nsp and self.objective == "mlm" and self.data.format == "consecutive-pair":
+        if self.nsp and self.objective in ("mlm", "overlap") and self.data.format == "consecutive-pair":
             raise UserError("NSP needs random pairs too. Set nsp=false, or data.format=segment-pair.")
         if self.objective == "next-token" and (not self.model.causal or self.nsp):
             raise UserError("objective=next-token needs model.causal=true and nsp=false.")

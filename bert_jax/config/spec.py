@@ -67,7 +67,7 @@ class EncoderSpec:
     causal: bool = False
     dropout: float = 0.1  # on the embeddings and on each block's outputs
     attention_dropout: float = 0.1  # on the attention probabilities
-    init: Literal["normal", "neighbours"] | Reference = "normal"
+    init: Literal["normal", "neighbours", "matching"] | Reference = "normal"
     init_std: float = 0.02
     tie_embeddings: bool = True
     pooling: Literal["cls", "mean"] = "cls"

@@ -173,6 +173,11 @@ class Transformer(nn.Module):
         logits = matmul("th,vh->tv", h, table, self.backend) + self.decoder_bias
         return logits.reshape(*x.shape[:-1], len(table))
 
+    def nsp_logits(self, x: Array, batch: Batch) -> Array:
+        """A shard's last states [rows, length, hidden] -> [example slots, 2]."""
+        firsts = x.reshape(-1, x.shape[-1])[batch.slot_places]
+        return self.nsp(self._pool(firsts if self._reads_first_token else example_means(x, batch)))
+
     def rtd_logits(self, x: Array) -> Array:
         """Replaced-token detection (Clark et al. 2020, arXiv 2003.10555): [..., hidden] -> [...]."""
         return self.rtd_out(activate(self.spec, self.rtd_dense(x)))[..., 0]

@@ -7,8 +7,9 @@ from bert_jax.config.sections import PretrainConfig
 from bert_jax.objectives.base import Objective
 from bert_jax.objectives.masked_lm import MaskedLM
 from bert_jax.objectives.next_token import NextToken
+from bert_jax.objectives.overlap import Overlap
 
-OBJECTIVES = {"mlm": MaskedLM, "next-token": NextToken}
+OBJECTIVES = {"mlm": MaskedLM, "overlap": Overlap, "next-token": NextToken}
 
 
 def objective_of(config: PretrainConfig, *others: Any) -> Objective:

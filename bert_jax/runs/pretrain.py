@@ -19,7 +19,8 @@ from bert_jax.data.scored import heldout_sample
 from bert_jax.errors import UserError
 from bert_jax.evaluators.heldout import Heldout, heldout_metrics
 from bert_jax.models.bundle import Bundle
-from bert_jax.models.initialization import init_caveats, init_params, param_shapes
+from bert_jax.models.initialization import init_params, param_shapes
+from bert_jax.models.starts import init_caveats
 from bert_jax.objectives.base import Objective
 from bert_jax.objectives.catalogue import objective_of
 from bert_jax.progress import ROUTINE
@@ -76,7 +77,10 @@ def begin(run: PretrainSpec, folder: RunFolder, scope: Scope) -> LiveRun | None:
         pooler = "pooler" in start.params and not model.heads.nsp
         model = model.clone(heads=replace(model.heads, pooler=pooler))
     starting_model.cache_clear()
-    params = init_params(model, config.seed) if start is None else adapt(start.params, model, config.seed)
+    if start is None:
+        params = init_params(model, config.seed, template=objective.tokenizer.template)
+    else:
+        params = adapt(start.params, model, config.seed)
 
     resolved = asdict(config)
     resolved["train"]["steps"] = data.steps if run.trains else 0

@@ -76,7 +76,7 @@ def bert_ablation(scale: str, *paper_tasks: str) -> Any:
 
 def _demo(study: Any) -> None:
     folder = demo_folder()
-    study.model, study.corpus = "fast-tiny", folder / "corpus.jsonl"
+    study.model, study.corpus = "fast-demo", folder / "corpus.jsonl"
     study.pretrain.data.update(max_length=64, heldout_fraction=0.06)
     study.pretrain.train.update(batch_size=16, steps=450)
     study.pretrain.heldout.max_tokens = 32_768

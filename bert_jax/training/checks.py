@@ -41,7 +41,8 @@ def check_pretraining(objective: Objective, config: PretrainConfig) -> None:
     if not references(config) and not config.train.rate_scales + config.train.decay_scales:
         return
     with blaming(*references(config).values()):
-        shard, params = _made_up_shard(objective, config), init_params(objective.model, 0)
+        shard = _made_up_shard(objective, config)
+        params = init_params(objective.model, 0, template=objective.tokenizer.template)
         params = with_own_heads(objective, config, params)
         _check_optimizer(config.train, params)
         if objective.spec.own_pieces:
@@ -80,8 +81,8 @@ def _check_optimizer(config: TrainConfig, params: Params) -> None:
 
 
 def with_own_heads(objective: Objective, config: PretrainConfig, params: Params) -> Params:
-    """The model's weights, and new ones for the modules that a user's loss makes."""
-    if not is_reference(config.objective):
+    """The model's weights, and new ones for the modules that its loss makes."""
+    if config.objective in ("mlm", "next-token"):
         return params
     given, known = (objective.loss, _made_up_shard(objective, config), None), flatten_dict(params, sep="/")
 

@@ -60,7 +60,7 @@ def adamw(learning_rate: Any, settings: Optimizer) -> optax.GradientTransformati
     )
 
 
-def muon(learning_rate: Any, settings: Optimizer) -> optax.GradientTransformation:
+def muon(learning_rate: Any, settings: Optimizer, iterations: int = 5) -> optax.GradientTransformation:
     """Muon (Jordan et al. 2024) for the blocks' matrices, and Adam for embeddings, heads and vectors."""
 
     def label(path: Any, leaf: jax.Array) -> str:
@@ -68,7 +68,8 @@ def muon(learning_rate: Any, settings: Optimizer) -> optax.GradientTransformatio
 
     adam = optax.scale_by_adam(settings.beta1, settings.beta2, settings.eps)
     both = optax.partition(
-        {"muon": optax.contrib.muon(-1.0), "adam": adam}, lambda params: jax.tree.map_with_path(label, params)
+        {"muon": optax.contrib.muon(-1.0, ns_steps=iterations), "adam": adam},
+        lambda params: jax.tree.map_with_path(label, params),
     )
     return _with_decay(both, learning_rate, settings)
 

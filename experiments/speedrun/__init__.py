@@ -1,0 +1,1 @@
+"""The speedrun's studies. docs/speedrun.md has the rules and the results."""
