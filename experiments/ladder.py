@@ -33,8 +33,10 @@ def get_config(scale: str) -> ConfigDict:
         "+30%-masking": as_fast("masking.rate"),
         "+wsd": as_fast("train.schedule", "train.beta2"),
         "+windows=modernbert": {"model.windows": preset("modernbert-base")["model.windows"]},
-        "+neighbour-start": as_fast("model.windows", "model.attention_bias", "model.init", "model.init_std"),
-        "+muon=fast": as_fast("train.optimizer", "train.learning_rate", "train.decay"),
+        "+neighbour-start": as_fast("model.windows", "model.attention_bias", "model.init_std")
+        | {"model.init": "neighbours"},
+        "+muon": as_fast("train.optimizer", "train.learning_rate", "train.decay"),
+        "+matching=fast": as_fast("model.num_heads", "model.rope_theta", "model.init", "objective"),
     }
     so_far: dict[str, Any] = {}
     for name, change in changes.items():

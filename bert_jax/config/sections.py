@@ -178,6 +178,7 @@ class LabelledDataConfig:
     context: Literal["sentence", "document"] = "sentence"  # what a tagger sees around a word
     max_answer_length: int = LONGEST_ANSWER
     heldout_fraction: float = 0.1
+    paradigm_pairs: int | None = None  # minimal pairs to score from each paradigm; by default all
     # What precedes a text; by default the model's own. The first is for scored pairs and for rerankers.
     prompt: str | None = None
     query_prompt: str | None = None
@@ -190,7 +191,7 @@ class LabelledDataConfig:
     def __post_init__(self) -> None:
         at_least(self, "data.", SHORTEST_LENGTH, "max_length")
         at_least(self, "data.", 0, "overlap")
-        at_least(self, "data.", 1, "max_answer_length", "rerank_depth", "negatives")
+        at_least(self, "data.", 1, "max_answer_length", "rerank_depth", "negatives", "paradigm_pairs")
         fractions(self, "data.", "heldout_fraction")
 
 

@@ -12,7 +12,7 @@ def random_examples(config: PretrainConfig, lengths: np.ndarray | None = None) -
         lengths = np.full(config.train.batch_size, config.data.max_length)
     rng, bounds = np.random.default_rng(0), bounds_of(lengths)
     tokens, targets = rng.integers(config.model.vocab_size, size=(2, bounds[-1]), dtype=np.int32)
-    share = config.masking.rate if config.objective in ("mlm", "overlap") else 1
+    share = config.masking.rate if config.objective == "mlm" else 1
     targets[ranges(0 * lengths, lengths) >= share * lengths.repeat(lengths)] = NO_TARGET
     labels = rng.integers(2, size=len(lengths), dtype=np.int32) if config.nsp else None
     return Examples(tokens, np.zeros_like(tokens), bounds, targets, labels)

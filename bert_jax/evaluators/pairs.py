@@ -1,6 +1,8 @@
 """Minimal pairs: does the model prefer the good text to the bad one? (BLiMP, arXiv 1912.00582)"""
 
-from collections.abc import Sequence
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,6 +11,12 @@ from bert_jax.evaluators.likelihood import Scorer, text_sums
 from bert_jax.tasks.base import Scores, item_scores, sigmoid
 
 METRICS = ("accuracy", "probability")
+
+
+def first_of_each(pairs: Sequence[MinimalPair], most: int | None) -> list[MinimalPair]:
+    """At most so many of each paradigm."""
+    counts: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+    return [pair for pair in pairs if most is None or next(counts[pair.paradigm]) < most]
 
 
 def preferences(margins: np.ndarray, floor_margins: np.ndarray | None = None) -> dict[str, float]:

@@ -52,7 +52,7 @@ def matching(
     the segment exactly if the token is in both. The last quarter of the features keeps the token's identity.
     """
     changed = neighbours(weights, spec, rng)
-    if template is None or not _can_match(spec, weights):
+    if not (template and template.prefix and template.middle) or not _can_match(spec, weights):
         return changed
     weights = {name: np.array(weight) for name, weight in (weights | changed).items()}
     identity = np.arange(spec.hidden_size)[-spec.hidden_size // 4 :]

@@ -16,6 +16,7 @@ from bert_jax.backend.losses import cross_entropy
 from bert_jax.data.examples import Examples
 from bert_jax.data.packing import Batch
 from bert_jax.data.randomness import below, stream
+from bert_jax.errors import UserError
 from bert_jax.models.model import Transformer
 from bert_jax.objectives.base import Losses
 from bert_jax.objectives.masked_lm import MaskedLM
@@ -46,6 +47,8 @@ class Overlap(MaskedLM):
 
     def targets(self, examples: Examples, keys: np.ndarray, step: int, steps: int) -> Examples:
         """A masked token counts as what it was, but only those that are shown count as its copies."""
+        if not self.tokenizer.template.middle:
+            raise UserError("objective=overlap needs a tokenizer with a separator. Set objective=mlm.")
         pairs = as_pairs(examples, keys, self.tokenizer.template)
         masked, owners = super().targets(pairs, keys, step, steps), pairs.owners.astype(np.int64)
         second = np.arange(len(owners)) > _first_separators(pairs, self.tokenizer.template)[owners]

@@ -20,9 +20,8 @@ from bert_jax.config.presets import preset
 from bert_jax.config.sections import PretrainConfig
 from bert_jax.data.packing import Batch, Shape, fill_rows, pack
 from bert_jax.data.synthetic import random_examples
-from bert_jax.errors import UserError
 from bert_jax.models.initialization import init_params
-from bert_jax.objectives.catalogue import OBJECTIVES, objective_of
+from bert_jax.objectives.catalogue import for_shapes_alone, objective_of
 from bert_jax.runs.pretrain import step_flops
 from bert_jax.training import hosts
 from bert_jax.training.checkpoints import Checkpoints
@@ -138,9 +137,7 @@ def timed_config(model: str | None, settings: dict[str, Any]) -> tuple[str, Pret
     """By default, a model and batch that keep the devices busy."""
     usual, length, rows = ("bert-mini", 128, 16) if is_cpu() else ("bert-base", 512, 32)
     sizes = {"data.max_length": length, "train.batch_size": rows * jax.device_count(), "train.steps": 20}
-    config = override(PretrainConfig(), preset(model or usual), sizes, settings)
-    if config.objective not in OBJECTIVES:  # others may need a tokenizer or a teacher
-        raise UserError(f"Only the objectives {' and '.join(OBJECTIVES)} can be timed.")
+    config = for_shapes_alone(override(PretrainConfig(), preset(model or usual), sizes, settings), "timed")
     check_devices(config.train)
     return model or usual, replace(
         config, model=replace(config.model, vocab_size=config.tokenizer.vocab_size)

@@ -12,8 +12,7 @@ from bert_jax.config.sections import PretrainConfig
 from bert_jax.data.packing import fill_rows, pack
 from bert_jax.data.shapes import training_shape
 from bert_jax.data.synthetic import random_examples
-from bert_jax.errors import UserError
-from bert_jax.objectives.catalogue import OBJECTIVES, objective_of
+from bert_jax.objectives.catalogue import for_shapes_alone, objective_of
 from bert_jax.training.checks import abstract_params
 from bert_jax.training.optimizers import Optimizer
 from bert_jax.training.parallel import JitStep, ShardedStep
@@ -24,8 +23,7 @@ def lower_pretraining(
     config: PretrainConfig, platform: Literal["cuda", "tpu"], devices: int, memory: int = 32 << 30
 ) -> jax.export.Exported:
     """The step on examples of full length. `memory`, one device's in bytes, sets the micro-batches."""
-    if config.objective not in OBJECTIVES:  # others may need a tokenizer or a teacher for their shapes
-        raise UserError(f"Only the objectives {' and '.join(OBJECTIVES)} can be lowered.")
+    config = for_shapes_alone(config, "lowered")
     train, length = config.train, config.data.max_length
     spec = replace(config.model, vocab_size=config.tokenizer.vocab_size)
     precision = "bfloat16" if config.precision == "auto" else config.precision

@@ -91,7 +91,7 @@ def _prepare(run: FinetuneSpec, tokenizer: Tokenizer, data: LabelledDataConfig, 
     name, length = run.task.lower(), data.max_length
     assert length is not None
     if name == PAIRS:
-        records = read_pairs(run.sources["test"], run.columns)
+        records = pairs.first_of_each(read_pairs(run.sources["test"], run.columns), data.paradigm_pairs)
         return Prepared(
             lambda bundle, model: pairs.score_pairs(
                 Scorer(bundle, model, length), records, bundle.token_counts

@@ -56,6 +56,7 @@ def scaled_tasks(scale: str, *names: str) -> dict[str, Any]:
 def roberta_ablation(scale: str, *paper_tasks: str) -> Any:
     """The base of the RoBERTa paper's ablations, which keep BERT's recipe but for the length."""
     study = base_study(scale)
+    study.pretrain.objective = "mlm"  # the papers', whatever the preset's
     if scale == "paper":
         study.tasks = scaled_tasks(scale, *paper_tasks)
     return study

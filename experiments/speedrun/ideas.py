@@ -1,4 +1,4 @@
-"""Which changes to fast-tiny pay off, at equal time?"""
+"""Which changes to fast-tiny pay off, at equal FLOPs?"""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def relu_squared(x: jax.Array) -> jax.Array:
 
 def get_config(scale: str) -> ConfigDict:
     study = short_study("swaps", "pos", "names")
-    study.equal = "time"
+    study.equal = "flops"
     study.arms = {
         "fast-tiny": {},
         "4-layers": {"model.num_layers": 4},

@@ -146,6 +146,16 @@ def test_each_task_is_one_run_of_a_study_and_saves_no_model(tmp_path):
     assert [run.inputs["test"] for run in runs] == [run.inputs["test"] for run in cells[1].runs[1:]]
 
 
+def test_a_study_can_score_the_first_pairs_of_each_paradigm(tmp_path):
+    rows = [f"of the {'it ' * n},the of,{'few' if n == 1 else 'many'}" for n in range(5)]
+    (tmp_path / "p.csv").write_text("\n".join(["good,bad,paradigm", *rows]))
+    task = {"task": "pairs", "test": str(tmp_path / "p.csv"), "settings": {"data.paradigm_pairs": 2}}
+    start, run = planned(tmp_path, {"a": {}}, {"p": task})[1][0].runs
+    execute(start, start.folder, "")
+    paradigms = execute(run, run.folder, "")["details"]["paradigms"]
+    assert {each["paradigm"]: each["pairs"] for each in paradigms} == {"many": 2, "few": 1}
+
+
 def test_a_dry_run_refuses_likelihoods_of_electra_but_not_probes(tmp_path):
     arms = {"mlm": {}, "electra": {"objective": "electra"}}
     preflight(*planned(tmp_path, arms, {"moved": {"task": "probe/swapped-words"}}), dry=True)

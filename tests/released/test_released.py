@@ -13,6 +13,8 @@ from tests.released.make import FILES, MASKED, RUNS, TEXTS
 FIGURES = json.loads((FILES / "figures.json").read_text())
 # The upgrade step in CHANGELOG.md for the `fast-*` presets. These runs set their own learning rate.
 FIRST_FAST_RECIPE = {
+    "objective": "mlm",
+    "model.rope_theta": "10000",
     "model.init": "normal",
     "model.init_std": "0.02",
     "model.attention_bias": "false",

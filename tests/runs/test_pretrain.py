@@ -232,4 +232,4 @@ def test_weights_leave_the_held_out_text_alone_and_each_corpus_gets_its_epochs(c
 def test_a_start_that_cannot_work_is_a_caveat(corpus, tmp_path, positions):
     settings = TINY_RUN | {"train.steps": 2, "model.positions": positions}
     caveats = bert_jax.pretrain(corpus, "fast-tiny", tmp_path, settings=settings).get("caveats", [])
-    assert any("model.init=neighbours does nothing" in x for x in caveats) == (positions == "learned")
+    assert any("model.init=matching does nothing" in x for x in caveats) == (positions == "learned")
