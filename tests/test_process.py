@@ -1,12 +1,16 @@
+import ctypes
 import os
+import platform
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
 import pytest
 
 from bert_jax import process
+from bert_jax.studies.workers import start_workers
 
 SCRIPT = """
 import errno, os, pathlib
@@ -45,3 +49,21 @@ def test_only_a_process_that_computes_on_the_cpu_has_one_arena(monkeypatch, plat
     monkeypatch.setattr(process.ctypes, "CDLL", lambda name: SimpleNamespace(mallopt=options.__setitem__))
     process.keep_freed_memory()
     assert options and (process._M_ARENA_MAX in options) == is_limited
+
+
+def _arenas_with_new_threads(path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(bytearray, [1 << 20] * 16))
+    libc = ctypes.CDLL(None)
+    libc.fopen.restype = ctypes.c_void_p
+    file = ctypes.c_void_p(libc.fopen(bytes(path), b"w"))
+    libc.malloc_info(0, file)
+    libc.fclose(file)
+    return path.read_text().count("<heap nr=")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have no arenas")
+def test_a_cpu_worker_has_one_arena(tmp_path):
+    """A thread that computes in another one faults each step's buffers in afresh."""
+    with start_workers([{"JAX_PLATFORMS": "cpu"}]) as pool:
+        assert pool.submit(_arenas_with_new_threads, tmp_path / "malloc.xml").result() == 1

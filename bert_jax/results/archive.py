@@ -1,6 +1,8 @@
 """Writes a study's archive: its list of runs, their records, its table and the files that defined it."""
 
+import itertools
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -33,12 +35,16 @@ def write_archive(study: Path, out: Path, overwrite: bool) -> None:
             shutil.copytree(study / DEFINITION, draft / DEFINITION)
         for name in (MANIFEST, RUNS, "table.md", f"{DEFINITION}/{GUIDE}"):
             if (path := draft / name).is_file():
-                path.write_text(_portable(path.read_text(encoding="utf-8"), study), encoding="utf-8")
+                text = _portable(path.read_text(encoding="utf-8"), study, manifest["command"])
+                path.write_text(text, encoding="utf-8")
         remove(out)
 
 
-def _portable(text: str, study: Path) -> str:
+def _portable(text: str, study: Path, command: str) -> str:
     """Without this machine's layout, or its user's name: an archive is made to be published."""
+    for option, value in itertools.pairwise(shlex.split(command)):
+        if option == "--data-dir" and Path(value).is_absolute():
+            text = re.sub(rf"(?<![\w/.~-]){re.escape(str(Path(value)))}(?![\w.-])", "data", text)
     study = study.resolve()
     short = {Path.home(): "~/", Path.cwd(): "", cache_dir().resolve(): "cache/", study: f"{study.name}/"}
     for folder in sorted(short.keys() - {Path("/")}, key=lambda folder: -len(folder.parts)):

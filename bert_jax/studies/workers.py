@@ -132,8 +132,8 @@ def _stop_workers() -> None:
 
 def _start_worker(log: Any, unused: Any, parent: int) -> None:
     os.environ.update(unused.get())
+    tune_worker()  # before any thread starts, which would open an arena that others then share
     follow_parent(parent)
     package = logging.getLogger("bert_jax")
     package.setLevel(logging.INFO)
     package.handlers, package.propagate = [logging.handlers.QueueHandler(log)], False
-    tune_worker()

@@ -75,3 +75,13 @@ def test_an_archive_does_not_give_away_the_machines_folders(study, tmp_path, mon
     write_archive(study, out := tmp_path / "kept", overwrite=False)
     short = f"study/0-0/model and ~/texts/a.txt and cache/demo/b.txt and /mnt{tmp_path}/c"
     assert short in (out / "runs.jsonl").read_text()
+
+
+def test_an_archive_calls_the_data_folder_data(study, tmp_path):
+    manifest = json.loads((study / "study.json").read_text())
+    manifest["command"] = "bert-jax run nsp --data-dir /mnt/lab/sets --seeds 2"
+    (study / "study.json").write_text(json.dumps(manifest))
+    fakes.amend(study, "0-0", caveats=["/mnt/lab/sets/a.txt and /mnt/lab/sets-old/a.txt"])
+    write_archive(study, out := tmp_path / "kept", overwrite=False)
+    assert "nsp --data-dir data --seeds 2" in (out / "study.json").read_text()
+    assert "data/a.txt and /mnt/lab/sets-old/a.txt" in (out / "runs.jsonl").read_text()
