@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test system lint parity acceptance benchmark gpu requirements
+.PHONY: demo install test system lint parity acceptance benchmark speedrun gpu requirements
 
 demo: install
 	$(BIN)/python launch.py run nsp
@@ -39,6 +39,9 @@ acceptance: .venv/.dev
 
 benchmark: .venv/.references
 	$(BIN)/python -m benchmarks.cpu --data-dir "$(DATA)" $(ROWS)
+
+speedrun: install
+	$(BIN)/python launch.py run experiments/speedrun/record.py --data-dir "$(DATA)" --out runs/speedrun --workers 2
 
 # In the caller's own environment, which has JAX and PyTorch for CUDA.
 NUMERICAL := tests/backend tests/models $(addprefix tests/training/test_,$(addsuffix .py,optimizers precision step trainables)) \
