@@ -93,7 +93,7 @@ def _find_copies(weights: Weights, spec: EncoderSpec, identity: np.ndarray, rng:
         kernel, bias, out = (part[..., head, :] for part in parts)
         kernel[:, :2], kernel[:, 2, 0], out[:, 0] = 0, 0, 0
         same = _orthonormal(rng, len(identity), len(compared)) * (_COPY_SCORE * scale / len(compared)) ** 0.5
-        kernel[np.ix_(identity, [0, 1], compared)] = same[:, None]
+        kernel[np.ix_(identity, [0, 1], compared)] = same[:, None]  # type: ignore[list-item]
         bias[0, preference], kernel[_SEGMENT, 1, preference] = 2 * sign, scale / 2
         out *= 0.3
         kernel[_SEGMENT, 2, 0], out[_SHARED, 0] = 1, 0.8 * sign

@@ -1,0 +1,41 @@
+"""The speedrun's studies keep to its rules."""
+
+from dataclasses import replace
+
+import pytest
+
+from bert_jax.studies.loading import load_study
+from bert_jax.studies.planning import Planner
+from bert_jax.studies.public_data import with_local_data
+from tests.commands import ROOT
+
+SCREENS = ("ideas", "ingredients", "next_sentence")
+
+
+def study_of(name):
+    return load_study(str(ROOT / f"experiments/speedrun/{name}.py"), "demo")
+
+
+def pretraining(study, data, out):
+    arms = {name: arm for name, arm in study.arms.items() if "checkpoint" not in arm}
+    study = with_local_data(replace(study, arms=arms, seeds=1, finetune_seeds=1), data)
+    return [cell.pretrain for cell in Planner(study, study, out, dry=True).cells()]
+
+
+@pytest.mark.parametrize("name", SCREENS)
+def test_no_screen_reads_a_file_that_the_record_is_scored_on(name):
+    reported = [task.test or task.dev for task in study_of("record").tasks.values()]
+    read = [path for task in study_of(name).tasks.values() for path in task.sources.values()]
+    assert len(reported) == 8 and not [path for path in read if path.startswith(tuple(reported))]
+
+
+def test_the_record_starts_from_nothing_with_fewer_weights_than_bert_tiny(shared_data, tmp_path):
+    (run,) = pretraining(study_of("record"), shared_data, tmp_path)
+    assert run.config.teacher is None and "model" not in run.inputs and run.corpus.tokenizer == "wordpiece"
+    assert replace(run.config.model, vocab_size=run.config.tokenizer.vocab_size).weights < 4.3e6
+
+
+@pytest.mark.parametrize("name", SCREENS)
+def test_each_arm_of_a_screen_is_a_run_of_its_own(name, shared_data, tmp_path):
+    runs = pretraining(study := study_of(name), shared_data, tmp_path)
+    assert len({run.identity for run in runs}) == len(study.arms)
