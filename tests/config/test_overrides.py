@@ -67,4 +67,4 @@ def test_only_what_can_change_a_result_is_in_the_identity():
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_preset_is_valid(name):
-    assert override(PretrainConfig(), PRESETS[name]).model.head_size == 64
+    assert override(PretrainConfig(), PRESETS[name]).model.head_size == (32 if name == "fast-tiny" else 64)

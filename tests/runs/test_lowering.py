@@ -13,5 +13,9 @@ def test_the_step_lowers_for_8_absent_devices(platform, thrifty):
 
 
 def test_an_objective_that_needs_more_than_shapes_is_refused():
-    with pytest.raises(UserError, match="mlm and next-token"):
+    with pytest.raises(UserError, match="mlm, overlap, next-token"):
         lower_and_check("bert-tiny", "tpu", TOY | {"objective": "electra"})
+
+
+def test_a_fast_preset_lowers():
+    lower_and_check("fast-tiny", "cuda", TOY | {"train.optimizer": "adamw"})  # Muon multiplies in float32

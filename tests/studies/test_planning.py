@@ -64,13 +64,13 @@ def test_equal_tokens_follow_the_first_arm_even_if_it_is_not_run(tmp_path):
 
 def test_equal_time_follows_the_measured_speeds(tmp_path):
     whole = load_study("ladder-time", "demo")
-    study = select(whole, ["+rotary", "+muon=fast"], None)
+    study = select(whole, ["+rotary", "+muon"], None)
     timing = Planner(study, whole, tmp_path).timing_runs()
     assert {arm: run.config.train.steps for arm, run in timing.items()} == dict.fromkeys(
         ["bert", *study.arms], 50
     )
-    found = configs(study, tmp_path, whole, {"bert": 0.1, "+rotary": 0.05, "+muon=fast": 0.2})
-    assert (found["+rotary"].train.steps, found["+muon=fast"].train.steps) == (900, 225)
+    found = configs(study, tmp_path, whole, {"bert": 0.1, "+rotary": 0.05, "+muon": 0.2})
+    assert (found["+rotary"].train.steps, found["+muon"].train.steps) == (900, 225)
 
 
 def test_the_corpus_sample_follows_the_steps(tmp_path):
