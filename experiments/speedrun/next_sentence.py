@@ -10,5 +10,5 @@ def get_config(scale: str) -> ConfigDict:
     # Whole words, and few of them masked, make what two segments share telling.
     study.pretrain.tokenizer.vocab_size, study.pretrain.masking.rate = 8192, 0.1
     study.pretrain.heldout.max_tokens = 262_144
-    study.arms = {"1000-steps": {"train.steps": 1000}}
+    study.arms = {f"{steps}-steps": {"train.steps": steps} for steps in (1000, 2000)}
     return study
