@@ -91,6 +91,11 @@ class Arm:
         return bool(margins) and fmean(margins) <= 0
 
     @property
+    def is_released(self) -> bool:
+        """Whether it is one given model, rather than a recipe that other seeds could repeat."""
+        return not self.pretraining and len(self.seeds) == 1
+
+    @property
     def pretrained(self) -> list[Run]:
         return [run for run in self.pretraining if run.result and not self.is_control]
 

@@ -1,6 +1,7 @@
 """One arm against another on one metric, and the families in which such tests are corrected."""
 
 import collections
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from bert_jax.results.statistics import ALPHA, Estimate
 # The noise that an interval covers. The last three hold for the two checkpoints only.
 SEEDS = "pretraining seeds"
 UNPAIRED = "unpaired pretraining seeds"
+RELEASED = "pretraining seeds and a released model's fine-tuning seeds"
 BOTH = "fine-tuning seeds and test items"
 REPEATS = "fine-tuning seeds"
 ITEMS = "test items"
@@ -25,7 +27,7 @@ Key = tuple[str, str, str]  # an arm, the arm that it is set against, and a metr
 class Contrast:
     estimate: Estimate
     covers: str | None  # None without an interval
-    seeds: int  # pretraining seeds behind it, in each arm
+    seeds: int  # pretraining seeds behind it, in each arm but a released model
     stranded: bool = False  # more seeds were planned, and this one can't speak for them
     corrected_p: float = 1.0
     family: int = 1  # the number of tests that it was corrected for
@@ -67,9 +69,26 @@ def _over_seeds(arm: Arm, against: Arm, metric: str) -> Contrast:
         return Contrast(statistics.paired([ours[s] - theirs[s] for s in shared]), SEEDS, len(shared))
     if (fewest := min(len(ours), len(theirs))) > 1:
         return Contrast(statistics.unpaired([*ours.values()], [*theirs.values()]), UNPAIRED, fewest)
+    if against.is_released and len(ours) > 1:
+        return Contrast(_above_released(arm, against, metric), RELEASED, len(ours))
+    if arm.is_released and len(theirs) > 1:
+        return Contrast(_above_released(against, arm, metric).times(-1), RELEASED, len(theirs))
     first, second = (shared[0], shared[0]) if shared else (min(ours), min(theirs))
     found = _between_checkpoints(arm.scores[metric][first], against.scores[metric][second])
     return replace(found, stranded=max(len(arm.seeds), len(against.seeds)) > 1)
+
+
+def _above_released(recipe: Arm, released: Arm, metric: str) -> Estimate:
+    """The released model is a fixed target, so its only noise is that of fine-tuning."""
+    seeds = np.array([*recipe.values(metric).values()])
+    repeats = [score.value for score in released.all_scores(metric)]
+    if len(repeats) > 1:
+        return statistics.unpaired(seeds, repeats)
+    estimate = statistics.paired(seeds - repeats[0])
+    if any(len(released.all_scores(other)) > 1 for other in released.scores):
+        return estimate  # this task trains nothing, or it would have been repeated too
+    # Nothing measured that noise, so it is taken to be as large as one seed's.
+    return estimate._replace(error=estimate.error * math.sqrt(1 + len(seeds)))
 
 
 def _between_checkpoints(ours: list[Score], theirs: list[Score]) -> Contrast:

@@ -176,6 +176,8 @@ def notes(table: Table) -> list[str]:
     if kinds & {contrasts.SEEDS, contrasts.UNPAIRED}:
         unpaired = " Arms with no two seeds in common are compared unpaired." * (contrasts.UNPAIRED in kinds)
         lines.append(f"Intervals cover the luck of the n pretraining seeds, on these test sets.{unpaired}")
+    if contrasts.RELEASED in kinds:
+        lines.append(f"Intervals cover {contrasts.RELEASED}, on these test sets.")
     if table.stage_of.keys() & set(glue.AVERAGES):
         lines.append("GLUE's average counts each task once, by the mean of its official metrics.")
     if any(arm.snapshots for arm in table.arms.values()):

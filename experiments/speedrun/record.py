@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from clean_text import CLEAN_WIKIPEDIA
 from ideas import cheap_muon
 from ml_collections import ConfigDict
-from screening import TEXT
 
 from bert_jax.studies.definition import new_study
 from bert_jax.studies.public_data import DATA_DIR
@@ -18,7 +18,7 @@ RECIPE = {
     "data.short_share": 0.8,
     "train.optimizer": cheap_muon,
     "train.rate_scales": {"*/embeddings/tokens": 3},
-    "train.steps": 5000,
+    "train.steps": 9000,
 }
 
 
@@ -35,7 +35,8 @@ def _pairs(folder: str, count: int) -> dict[str, Any]:
 
 def get_config(scale: str) -> ConfigDict:
     study = new_study()
-    study.model, study.corpus, study.control = "fast-tiny", TEXT, False
+    study.model, study.control = "fast-tiny", False
+    study.corpus = CLEAN_WIKIPEDIA, f"{DATA_DIR}/gutenberg_books"
     study.arms = {"bert-tiny": {"checkpoint": "google/bert_uncased_L-2_H-128_A-2"}, "speedrun": RECIPE}
     study.seeds, study.finetune_seeds = 2, 3
     twice, subsets = {"train.epochs": 2}, "pair_subsets"

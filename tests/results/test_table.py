@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from bert_jax.errors import UserError
 from bert_jax.results.api import table
@@ -124,6 +125,32 @@ def test_the_only_surviving_seed_does_not_speak_for_the_arm(tmp_path):
 def test_a_released_model_is_one_checkpoint_however_many_seeds(tmp_path):
     row = rows(study(tmp_path, SCORES | {"base": [0.6, 0.7, 0.8]}, pretrain=None))["better"]
     assert (row.n, row.ci_covers, row.ci_low) == (1, "fine-tuning seeds", pytest.approx(0.02516, abs=1e-5))
+
+
+def with_a_released_base(folder, tasks):
+    path = study(folder, tasks=tasks) / "study.json"
+    manifest = json.loads(path.read_text())
+    manifest["cells"][0] |= {"pretrain": None, "checkpoint": "someone/model"}
+    path.write_text(json.dumps(manifest))
+    return folder
+
+
+def test_every_seed_of_an_arm_is_set_against_a_released_model(tmp_path):
+    seeds, repeats = [0.80, 0.83, 0.81], [0.7, 0.72, 0.75]
+    repeated = {"base": [repeats], "a": [[x - 0.01, x, x + 0.01] for x in seeds]}
+    with_a_released_base(tmp_path, {"sst2": repeated, "untrained": {"base": [0.7], "a": seeds}})
+    row, welch = rows(tmp_path)["a"], stats.ttest_ind(seeds, repeats, equal_var=False)
+    assert (row.ci_low, row.ci_high) == pytest.approx(welch.confidence_interval())
+    assert rows(tmp_path, baseline="a")["base"].ci_low == pytest.approx(-row.ci_high)
+    row, exact = rows(tmp_path, "untrained/accuracy")["a"], stats.ttest_1samp(np.subtract(seeds, 0.7), 0)
+    assert (row.ci_low, row.ci_high) == pytest.approx(exact.confidence_interval())
+    assert rows(tmp_path, "average")["a"].reading == "higher" and "†" not in text(tmp_path)
+
+
+def test_a_released_model_that_was_fine_tuned_once_is_as_noisy_as_a_seed(tmp_path):
+    seeds = [0.80, 0.83, 0.81]
+    row = rows(with_a_released_base(tmp_path, {"sst2": {"base": [0.7], "a": seeds}}))["a"]
+    assert (row.ci_low, row.ci_high) == pytest.approx(stats.ttest_ind(seeds, [0.7]).confidence_interval())
 
 
 def test_a_grid_point_is_chosen_for_each_checkpoint(tmp_path):
