@@ -41,6 +41,7 @@ benchmark: .venv/.references
 	$(BIN)/python -m benchmarks.cpu --data-dir "$(DATA)" $(ROWS)
 
 speedrun: install
+	$(BIN)/python -m experiments.speedrun.clean_text "$(DATA)"
 	$(BIN)/python launch.py run experiments/speedrun/record.py --data-dir "$(DATA)" --out runs/speedrun --workers 2
 
 # In the caller's own environment, which has JAX and PyTorch for CUDA.

@@ -1,6 +1,6 @@
 """Copies the Wikipedia text without the articles that overlap SQuAD's dev set, the source of XQuAD and QNLI.
 
-python experiments/speedrun/clean_text.py DATA
+python -m experiments.speedrun.clean_text DATA
 """
 
 import json

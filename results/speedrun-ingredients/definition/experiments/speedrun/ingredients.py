@@ -11,5 +11,7 @@ def get_config(scale: str) -> ConfigDict:
         "no-overlap-loss": {"objective": "mlm"},
         "no-matching-start": {"model.init": "neighbours"},
         "neither": {"preset": "fast-demo"},
+        "no-start-at-all": {"model.init": "normal"},
+        "adamw": {"train.optimizer": "adamw", "train.learning_rate": 3e-3},
     }
     return study
